@@ -1,0 +1,80 @@
+"""Saving and loading: arrays and JSON with a format version, written atomically, never pickled."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oko_jax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+_HEADER = "header.json"
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a hidden file name that replaces `path` only if the block completes."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; give the name of a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix is kept because NumPy and matplotlib choose a format by it.
+    partial = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_npz(path: PathLike) -> dict[str, np.ndarray]:
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return {name: np.asarray(archive[name]) for name in archive.files}
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+            raise InputError(f"{path} is not a readable .npz file: {error}") from error
+
+
+def save_record(
+    path: PathLike, kind: str, version: int, fields: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    """Write JSON `fields` and named `arrays` as one .npz file that says what it is."""
+    header = json.dumps({"kind": kind, "version": version, "fields": fields})
+    write_npz(path, {_HEADER: np.bytes_(header), **arrays})
+
+
+def load_record(
+    path: PathLike, kind: str, version: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Read the fields and arrays of `save_record`; `version` is the newest one understood."""
+    arrays = read_npz(path)
+    try:
+        header = json.loads(arrays.pop(_HEADER).item())
+        found, newer, fields = header["kind"], header["version"] > version, header["fields"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a {kind} saved by oko_jax") from error
+    if found != kind:
+        raise InputError(f"{path} holds a {found}, not a {kind}")
+    if newer:
+        raise InputError(f"{path} was saved by a newer oko_jax; upgrade to open it")
+    return fields, arrays
