@@ -1,0 +1,110 @@
+"""From labels as people write them to class names and class indices."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oko_jax.errors import InputError
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]0+")
+_FEW_CLASSES = 20
+
+
+def some(names: Iterable[Any], limit: int = 8) -> str:
+    """The first few names, quoted, for a message."""
+    quoted = [repr(str(name)) for name in names]
+    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more
+
+
+def encode_labels(
+    values: Any, class_names: Sequence[str] | None = None, *, origin: str = "the labels"
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Text, numbers or one-hot rows -> int32 class indices [N], and the class names.
+
+    Without `class_names`, the classes are those present, sorted (numbers by value).
+    """
+    distinct, inverse = np.unique(_one_per_row(values, origin), return_inverse=True)
+    names = [_name(value) for value in distinct.tolist()]
+    if "" in names:
+        row = np.flatnonzero(np.isin(inverse, np.flatnonzero(np.array(names) == "")))[0]
+        raise InputError(f"{origin}: the label of row {row} (counting from 0) is missing")
+    if class_names is None:
+        class_names = sort_names(set(names))
+        _check_are_classes(class_names, len(inverse), origin)
+    index = {_name(name): position for position, name in enumerate(class_names)}
+    index |= {name: position for position, name in enumerate(class_names)}
+    if unknown := [name for name in names if name not in index]:
+        raise InputError(
+            f"{origin}: no training example has the class {some(unknown)}; "
+            f"the classes are {some(class_names)}"
+        )
+    return np.array([index[name] for name in names], np.int32)[inverse], tuple(class_names)
+
+
+def sort_names(names: Iterable[str]) -> list[str]:
+    ordered = sorted(names)
+    return sorted(ordered, key=_value) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+
+
+def _value(name: str) -> float:
+    return float(name.replace(",", "."))
+
+
+def _name(value: Any) -> str:
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    if value != value:
+        return ""
+    # pandas writes class 1 as 1.0 once its column has had an empty cell.
+    whole = _WHOLE_DECIMAL.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def _one_per_row(values: Any, origin: str) -> np.ndarray:
+    labels = np.asarray(values)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.dtype == object and labels.ndim == 1:
+        from pandas import isna
+
+        return np.where(isna(labels), "", labels).astype(str)
+    if labels.ndim == 1:
+        return labels
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        return labels.argmax(axis=1)
+    raise InputError(f"{origin}: need one label per example, got an array of shape {labels.shape}")
+
+
+def _check_are_classes(names: Sequence[str], rows: int, origin: str) -> None:
+    if len(names) < 2:
+        raise InputError(f"{origin}: only one class, {some(names)}; a classifier needs two or more")
+    many, mostly_unique = len(names) > _FEW_CLASSES, len(names) > rows / 2
+    if all(map(_NUMBER.fullmatch, names)):
+        numbers = np.array([_value(name) for name in names])
+        if (numbers != np.round(numbers)).any():
+            measured = many or mostly_unique
+        else:
+            numbered = numbers[0] in (0, 1) and numbers[-1] <= 1.1 * len(names)
+            measured = many and (mostly_unique or (not numbered and len(names) > rows / 10))
+        if measured:
+            raise InputError(
+                f"{origin}: these look like measurements, not classes ({len(names)} different "
+                f"numbers in {rows} rows, from {names[0]} to {names[-1]}); choose another label, "
+                "group the values into ranges or, if they are classes, write them as text"
+            )
+    elif many and len(names) > 0.9 * rows:
+        raise InputError(
+            f"{origin}: these look like identifiers, not classes "
+            f"({len(names)} different values in {rows} rows)"
+        )
+    spellings = Counter(name.casefold() for name in names)
+    if alike := [name for name in names if len(name) > 1 and spellings[name.casefold()] > 1]:
+        warnings.warn(
+            f"{origin}: {some(alike)} differ only in letter case and count as separate classes",
+            stacklevel=3,
+        )

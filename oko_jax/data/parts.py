@@ -1,0 +1,25 @@
+"""What each reader hands to `load_dataset`: a split as found, not yet checked or decoded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """`inputs` is an array, a DataFrame or a list of image files; `labels` are as written.
+
+    `origin` names the split in messages. `class_names` is set by sources that declare them.
+    """
+
+    origin: str
+    inputs: Any
+    labels: Any
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    class_names: tuple[str, ...] | None = None
+
+
+# The training part and the test part. A source has at least one of them.
+Parts = tuple[Part | None, Part | None]
