@@ -1,0 +1,78 @@
+"""Numbers as people write them: decimal commas, thousands marks, percentages, missing values."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|[?.\-\x{2013}\x{2014}])$"
+_PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+# 1,234 and 1.234 could be either a thousand or one, so they say nothing about the decimal mark.
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = {
+    ",": re.compile(r"[-+]?(\d*|\d{1,3}([. ]\d{3})+),\d+([eE][-+]?\d+)?"),
+    ".": re.compile(r"[-+]?(\d*|\d{1,3}([, ]\d{3})+)\.\d+([eE][-+]?\d+)?"),
+}
+_UNITS = "$€£¥% \t\u00a0"
+_SAMPLE = 200
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell.strip(_UNITS)) is not None
+
+
+def is_ambiguous(cell: str) -> bool:
+    return _AMBIGUOUS.fullmatch(cell.strip(_UNITS)) is not None
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that these cells show to be the decimal one, if they show it."""
+    telling = [cell.strip(_UNITS) for cell in cells if not is_ambiguous(cell)]
+    return next((mark for mark in ".," if any(map(_DECIMAL[mark].fullmatch, telling))), None)
+
+
+def to_numpy(column: Any) -> np.ndarray:
+    # Arrow's own to_numpy imports pandas, which takes longer than reading a usual file.
+    return np.from_dlpack(column.combine_chunks())
+
+
+def parse_numbers(cells: Any, file_mark: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """Text cells -> float64 [N], NaN unless a number; and the rows that hold some other text."""
+    none = np.empty(0, int)
+    with suppress(pa.ArrowInvalid):
+        if file_mark != ",":
+            return to_numpy(pc.cast(cells, pa.float64())), none
+    mark = decimal_mark(cells[:_SAMPLE].to_pylist()) or file_mark
+    with suppress(pa.ArrowInvalid):
+        if mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
+            return to_numpy(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())), none
+
+    cells = pc.utf8_trim_whitespace(cells)
+    missing = pc.match_substring_regex(cells, _MISSING)
+    text = pc.utf8_trim(pc.replace_substring(cells, "\u2212", "-"), _UNITS)
+    text = pc.replace_substring_regex(text, r"^([-+])[$€£¥]", r"\1")
+    if mark is None:
+        telling = pc.match_substring_regex(text, r"\d,\d")
+        mark = decimal_mark(text.filter(telling)[:_SAMPLE].to_pylist())
+    text = _without_thousands_marks(text, mark)
+    if mark == ",":
+        text = pc.replace_substring(text, ",", ".")
+    valid = pc.match_substring_regex(text, _PLAIN)
+    values = to_numpy(pc.cast(pc.if_else(valid, text, "nan"), pa.float64()))
+    values = np.where(pc.ends_with(cells, "%").to_numpy(), values / 100, values)
+    return values, np.flatnonzero(~pc.or_(valid, missing).to_numpy())
+
+
+def _without_thousands_marks(text: Any, mark: str | None) -> Any:
+    thousands = r"[ '\x{a0}\x{202f}" + {",": ".]", ".": ",]", None: "]"}[mark]
+    fraction = rf"([{mark or '.'}]\d+)?"
+    grouped = pc.match_substring_regex(
+        text, rf"^[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+{fraction}$"
+    )
+    if not pc.any(grouped).as_py():
+        return text
+    return pc.if_else(grouped, pc.replace_substring_regex(text, thousands, ""), text)

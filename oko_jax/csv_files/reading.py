@@ -1,0 +1,225 @@
+"""Read a CSV file as text, whole or in chunks, and turn columns into numbers on request."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from oko_jax.csv_files import formulas
+from oko_jax.csv_files.layout import Layout, Record, find_layout, not_utf8, open_text, records
+from oko_jax.csv_files.numbers import is_ambiguous, parse_numbers, to_numpy
+from oko_jax.errors import InputError
+from oko_jax.storage import PathLike
+
+_CHUNK_BYTES = 4 << 20
+
+
+def open_csv(path: PathLike, expected: Sequence[str] = ()) -> "CsvFile":
+    """Read a file's header. `expected` names or patterns ("prob_*") help tell it from a title."""
+    file = Path(path)
+    if not file.is_file():
+        raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}")
+    layout = find_layout(file, expected)
+    names = [name and formulas.unescape_one(name) for name in layout.names]
+    return CsvFile(file, layout._replace(names=names))
+
+
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """`name` as `names` spells it, allowing for letter case and for spaces as underscores."""
+    if name in names:
+        return name
+    wanted = _folded(name)
+    alike = [other for other in names if _folded(other) == wanted]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+@dataclass(frozen=True, eq=False)
+class CsvFile:
+    path: Path
+    layout: Layout
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns in order. The row names of R and pandas are the column ""."""
+        return [name for name in self.layout.names if name is not None]
+
+    def find(self, name: str) -> str | None:
+        return match_name(name, self.names)
+
+    def require(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            listed = ", ".join(map(repr, self.names[:20])) + (", ..." * (len(self.names) > 20))
+            raise InputError(f"{self.path} has no column {name!r}; its columns are {listed}")
+        return found
+
+    def read(self) -> "Rows":
+        with self._arrow_arguments() as arguments:
+            table = self._tidy(pyarrow.csv.read_csv(*arguments))
+        if not len(table):
+            raise self._no_rows()
+        return Rows(self, table, 0)
+
+    def chunks(self) -> Iterator["Rows"]:
+        """The rows a few megabytes at a time."""
+        start = 0
+        with self._arrow_arguments() as arguments:
+            for batch in pyarrow.csv.open_csv(*arguments):
+                if len(table := self._tidy(pa.Table.from_batches([batch]))):
+                    yield Rows(self, table, start)
+                    start += len(table)
+        if not start:
+            raise self._no_rows()
+
+    def records(self) -> Iterator[Record]:
+        """The rows with their line numbers. Slow: only messages need them."""
+        with open_text(self.path, errors="replace") as text:
+            rows = records(text, self.layout.separator)
+            yield from (row for row in rows if row.first_line > self.layout.header_lines)
+
+    def _no_rows(self) -> InputError:
+        return InputError(f"{self.path} has no rows below its header")
+
+    @contextmanager
+    def _arrow_arguments(self) -> Iterator[tuple[Any, ...]]:
+        layout = self.layout
+        positions = [str(position) for position in range(len(layout.names))]
+        blank = f'{layout.separator} \t"'
+        with pa.input_stream(self.path) as stream:
+            stream.read(layout.header_bytes)
+            try:
+                yield (
+                    stream,
+                    pyarrow.csv.ReadOptions(column_names=positions, block_size=_CHUNK_BYTES),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=layout.separator,
+                        newlines_in_values=True,
+                        invalid_row_handler=lambda row: (
+                            "error" if row.text.strip(blank) else "skip"
+                        ),
+                    ),
+                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+                )
+            except pa.ArrowInvalid as error:
+                raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> InputError:
+        if "UTF8" in str(error):
+            return not_utf8(self.path)
+        if "Empty CSV" in str(error):
+            return self._no_rows()
+        self._check_quotes_close()
+        width = len(self.layout.names)
+        for row in self.records():
+            if len(row.cells) != width:
+                return InputError(
+                    f"{self.path}, line {row.first_line}: the row has {len(row.cells)} cells, "
+                    f"but the header on line {self.layout.header_lines} has {width}"
+                )
+        return InputError(f"{self.path} cannot be read as CSV: {error}")
+
+    def _check_quotes_close(self) -> None:
+        # Arrow lets an open quote in the last column swallow the rest of the file.
+        if self._open_quote_line:
+            raise InputError(f"{self.path}, line {self._open_quote_line}: a quote is never closed")
+
+    @cached_property
+    def _open_quote_line(self) -> int | None:
+        with open_text(self.path, errors="replace") as text:
+            reader, line = csv.reader(text, delimiter=self.layout.separator, strict=True), 0
+            try:
+                for _ in reader:
+                    line = reader.line_num
+            except csv.Error:
+                return line + 1 if reader.line_num > line + 1 else None
+        return None
+
+    def _tidy(self, table: Any) -> Any:
+        """Name the columns and drop the rows that hold nothing."""
+        if len(table) and "\n" in table.column(-1)[-1].as_py():
+            self._check_quotes_close()
+        filled = None
+        for column in table.itercolumns():
+            has_text = pc.cast(pc.binary_length(pc.utf8_trim_whitespace(column)), pa.bool_())
+            filled = has_text if filled is None else pc.or_(filled, has_text)
+            if pc.all(filled).as_py():
+                break
+        else:
+            table = table.filter(filled)
+        kept = [position for position, name in enumerate(self.layout.names) if name is not None]
+        return table.select(kept).rename_columns(self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of a file, from row `start` on. Columns are named as `file.names` spells them."""
+
+    file: CsvFile
+    table: Any
+    start: int
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def where(self, row: int) -> str:
+        """The file and line of one of these rows, for a message."""
+        record = next(islice(self.file.records(), self.start + int(row), None), None)
+        place = f"line {record.first_line}" if record else f"row {self.start + row + 1}"
+        return f"{self.file.path}, {place}"
+
+    def column(self, name: str) -> Any:
+        """A column's text unchanged, as an Arrow array that `write_csv` takes."""
+        return formulas.unescape(self.table[name])
+
+    def distinct(self, name: str) -> tuple[list[str], np.ndarray]:
+        """A column's different texts, trimmed, and each row's position among them."""
+        cells = pc.utf8_trim_whitespace(self.column(name))
+        values = pc.unique(cells)
+        return values.to_pylist(), to_numpy(pc.index_in(cells, value_set=values))
+
+    def text(self, name: str) -> np.ndarray:
+        """A column's trimmed text, as an array of Python strings."""
+        values, codes = self.distinct(name)
+        return np.array(values, object)[codes]
+
+    def try_numbers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """float64 [N], NaN where there is no number; and the rows that hold some other text."""
+        return parse_numbers(self.table[name], self.file.layout.decimal_mark)
+
+    def numbers(self, names: Iterable[str], *, allow_missing: bool = False) -> np.ndarray:
+        """float64 [N, len(names)]. An empty or NA cell is an error, or NaN if allowed."""
+
+        def parse(name: str) -> np.ndarray:
+            values, bad = self.try_numbers(name)
+            if not allow_missing:
+                bad = np.flatnonzero(np.isnan(values))
+            if bad.size:
+                raise self.not_a_number(name, bad[0])
+            return values
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            columns = list(pool.map(parse, names))
+        return np.ascontiguousarray(np.array(columns).reshape(-1, len(self)).T)
+
+    def not_a_number(self, name: str, row: int) -> InputError:
+        cell = self.table[name][int(row)].as_py().strip()
+        problem = f"holds {cell!r}, which is not a number" if cell else "is empty"
+        if is_ambiguous(cell):
+            problem = f"holds {cell!r}, where the comma could mark decimals or thousands; write "
+            problem += f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
+        return InputError(f"{self.where(row)}: column {name!r} {problem}")
