@@ -1,0 +1,212 @@
+"""Row-wise array operations, written once for NumPy and JAX, and blocks of rows for large inputs.
+
+JAX is never imported here: a `jax.Array` can only arrive if the caller has imported it.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a `jax.Array`."""
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_CELLS = 2**18  # a block and its temporaries stay in cache
+_NARROW_COLUMNS = 48
+_MIN_ITEMS_FOR_THREADS = 4
+_MAX_THREADS = 8
+
+
+def on_device(*arrays: Array) -> bool:
+    """Whether any of the arrays is a `jax.Array`, traced or not."""
+    device_array = getattr(sys.modules.get("jax"), "Array", None)
+    return device_array is not None and any(isinstance(a, device_array) for a in arrays)
+
+
+def is_traced(array: Array) -> bool:
+    """Whether the array is inside `jit`, where its values cannot be read."""
+    return on_device(array) and isinstance(array, sys.modules["jax"].core.Tracer)
+
+
+def namespace(*arrays: Array) -> ModuleType:
+    """`jax.numpy` if any of the arrays is a `jax.Array`, otherwise `numpy`."""
+    return sys.modules["jax.numpy"] if on_device(*arrays) else np
+
+
+def widen(array: Array) -> Array:
+    """The array in working precision: float64 on the host, JAX's default float on a device."""
+    return namespace(array).asarray(array, dtype=float)
+
+
+def scalar(value: Array) -> Any:
+    """A Python float from a host result; a device result stays where it is."""
+    return value if on_device(value) else float(value)
+
+
+def row_blocks(rows: int, columns: int, cells: int = BLOCK_CELLS) -> list[slice]:
+    """Consecutive slices of rows that hold about `cells` entries each."""
+    step = max(1, cells // max(1, columns))
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order, on all cores. `np.errstate` does not reach the threads."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = min(cores, _MAX_THREADS, len(items))
+    if threads < 2 or len(items) < _MIN_ITEMS_FOR_THREADS:
+        return [function(item) for item in items]
+    shares = [
+        items[len(items) * i // threads : len(items) * (i + 1) // threads] for i in range(threads)
+    ]
+
+    def run(share: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in share]
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(run, shares[1:])
+        return run(shares[0]) + [result for share in others for result in share]
+
+
+def over_blocks(function: Callable[[slice], Result], matrix: Array) -> list[Result]:
+    """`function(rows)` for each block of the matrix's rows. A device array is one block."""
+    if on_device(matrix):
+        return [function(slice(0, len(matrix)))]
+    return in_threads(function, row_blocks(*matrix.shape))
+
+
+def join_blocks(parts: Sequence[Any]) -> Any:
+    """Concatenate the arrays, or the tuples of arrays, that blocks gave."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], tuple):
+        return tuple(join_blocks(column) for column in zip(*parts, strict=True))
+    return namespace(*parts).concatenate(parts)
+
+
+def map_blocks(function: Callable[..., Array], matrix: Array, *per_row: Array) -> Array:
+    """`function(matrix, *per_row)`, for a function that treats each row alone, block by block.
+
+    The result is written in place, so an [N, C] output is held once.
+    """
+    if on_device(matrix, *per_row) or matrix.size <= BLOCK_CELLS:
+        return function(matrix, *per_row)
+
+    def compute(rows: slice) -> Array:
+        return function(matrix[rows], *(array[rows] for array in per_row))
+
+    first, *others = row_blocks(*matrix.shape)
+    head = compute(first)
+    result = np.empty((len(matrix), *head.shape[1:]), head.dtype)
+    result[first] = head
+    in_threads(lambda rows: result.__setitem__(rows, compute(rows)), others)
+    return result
+
+
+def map_rows(function: Callable[..., Array], *stacks: Array) -> Array:
+    """Stack `function(*rows)` over the leading axis: in threads on the host, by `vmap` in JAX."""
+    if on_device(*stacks):
+        return sys.modules["jax"].vmap(function)(*stacks)
+    return np.array(in_threads(lambda rows: function(*rows), list(zip(*stacks, strict=True))))
+
+
+def _is_narrow(matrix: Array) -> bool:
+    return isinstance(matrix, np.ndarray) and matrix.shape[1] <= _NARROW_COLUMNS
+
+
+def for_row_reductions(block: Array) -> Array:
+    """The same values, column-major if rows are short: NumPy then reduces them ten times faster."""
+    return np.asfortranarray(block) if _is_narrow(block) else block
+
+
+def row_sum(block: Array) -> Array:
+    """[N, C] -> [N]. Unlike a BLAS product, it gives equal rows equal sums, so ties survive."""
+    if on_device(block) or block.flags.f_contiguous:
+        return block.sum(axis=1)
+    return np.einsum("ij->i", block)
+
+
+def row_dot(left: Array, right: Array) -> Array:
+    """[N, C], [N, C] -> [N]."""
+    if on_device(left, right):
+        return (left * right).sum(axis=1)
+    return np.einsum("ij,ij->i", left, right)
+
+
+def row_max(block: Array) -> Array:
+    return for_row_reductions(block).max(axis=1)
+
+
+def row_top(block: Array) -> tuple[Array, Array]:
+    """Each row's largest value and its column, the lowest one among ties."""
+    if not _is_narrow(block):
+        column = block.argmax(axis=1)
+        return take_columns(block, column), column
+    by_column = np.asfortranarray(block).T
+    largest = by_column.max(axis=0)
+    countdown = np.arange(len(by_column) - 1, -1, -1, dtype=np.uint8)[:, None]
+    from_end = ((by_column == largest).view(np.uint8) * countdown).max(axis=0)
+    return largest, (countdown[0] - from_end).astype(np.intp)
+
+
+def row_argmax(block: Array) -> Array:
+    return row_top(block)[1]
+
+
+def take_columns(matrix: Array, columns: Array) -> Array:
+    """`matrix[i, columns[i]]` for each row i."""
+    xp = namespace(matrix, columns)
+    rows, width = matrix.shape
+    if xp is np and matrix.flags.c_contiguous:
+        return matrix.ravel().take(np.arange(0, rows * width, width) + columns)
+    if xp is np and matrix.flags.f_contiguous:
+        return matrix.T.ravel().take(np.arange(rows) + np.multiply(columns, rows, dtype=np.intp))
+    return xp.asarray(matrix)[xp.arange(rows), columns]
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A matrix product in full precision; by default accelerators round its inputs."""
+    if on_device(left, right):
+        return namespace(left, right).matmul(left, right, precision="highest")
+    return left @ right
+
+
+def sum_by(index: Array, values: Array | None, size: int) -> Array:
+    """The total of `values` (or the count) for each index in 0..size-1."""
+    xp = namespace(index, values)
+    if xp is np:
+        return np.bincount(index, values, size)
+    return xp.bincount(index, values, length=size)
+
+
+def weighted_mean(values: Array, weights: Array | None) -> Array:
+    """The mean over rows of [N] values, in working precision."""
+    if weights is None:
+        return values.mean(dtype=float)
+    return (values * weights).sum() / weights.sum()
+
+
+def _below_row_max(logits: Array) -> Array:
+    logits = widen(for_row_reductions(logits))
+    return logits - row_max(logits)[:, None]
+
+
+def softmax(logits: Array) -> Array:
+    """Unchecked softmax of one block, in working precision."""
+    odds = namespace(logits).exp(_below_row_max(logits))
+    odds /= row_sum(odds)[:, None]
+    return odds
+
+
+def log_softmax(logits: Array) -> Array:
+    """Unchecked log-softmax of one block, in working precision."""
+    xp = namespace(logits)
+    shifted = _below_row_max(logits)
+    shifted -= xp.log(row_sum(xp.exp(shifted)))[:, None]
+    return shifted
