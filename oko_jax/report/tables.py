@@ -37,6 +37,12 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
+def shorten(name: str, length: int = 32) -> str:
+    """A name that fits in a figure. The middle goes, as long names often share a beginning."""
+    name, half = printable(name), length // 2 - 1
+    return name if len(name) <= length else f"{name[:half]}…{name[-half:]}"
+
+
 def format_table(table: Table) -> str:
     """Aligned plain text. Cells are never cut or wrapped, so that no digit is lost in a log."""
     lines = [[printable(cell) for cell in row] for row in (table.header, *table.text_rows())]
