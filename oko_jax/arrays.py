@@ -74,11 +74,13 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
         return run(shares[0]) + [result for share in others for result in share]
 
 
-def over_blocks(function: Callable[[slice], Result], matrix: Array) -> list[Result]:
+def over_blocks(
+    function: Callable[[slice], Result], matrix: Array, cells: int = BLOCK_CELLS
+) -> list[Result]:
     """`function(rows)` for each block of the matrix's rows. A device array is one block."""
     if on_device(matrix):
         return [function(slice(0, len(matrix)))]
-    return in_threads(function, row_blocks(*matrix.shape))
+    return in_threads(function, row_blocks(len(matrix), matrix.shape[1], cells))
 
 
 def join_blocks(parts: Sequence[Any]) -> Any:
@@ -101,7 +103,7 @@ def map_blocks(function: Callable[..., Array], matrix: Array, *per_row: Array) -
     def compute(rows: slice) -> Array:
         return function(matrix[rows], *(array[rows] for array in per_row))
 
-    first, *others = row_blocks(*matrix.shape)
+    first, *others = row_blocks(len(matrix), matrix.size // len(matrix))
     head = compute(first)
     result = np.empty((len(matrix), *head.shape[1:]), head.dtype)
     result[first] = head

@@ -10,6 +10,8 @@ from oko_jax.metrics.binned import (
 )
 from oko_jax.metrics.classes import ClassCounts, balanced_accuracy, class_counts, per_class_recall
 from oko_jax.metrics.intervals import Interval, mean_interval
+from oko_jax.metrics.ranking import auroc, average_precision
+from oko_jax.metrics.resampling import NoiseFloor, bootstrap, noise_floor, paired_bootstrap
 from oko_jax.metrics.scores import (
     ChangedPredictions,
     accuracy,
@@ -25,18 +27,34 @@ from oko_jax.metrics.scores import (
     tpcr_split,
 )
 from oko_jax.metrics.smooth import smooth_ece
+from oko_jax.metrics.utilities import FAMILIES, Utility, utility_family
+from oko_jax.metrics.utility import (
+    WorstInterval,
+    ecdf,
+    utility_calibration,
+    worst_interval,
+    worst_intervals,
+)
 
 __all__ = [
+    "FAMILIES",
     "ChangedPredictions",
     "ClassCounts",
     "Interval",
+    "NoiseFloor",
     "ReliabilityCurve",
+    "Utility",
+    "WorstInterval",
     "accuracy",
+    "auroc",
+    "average_precision",
     "balanced_accuracy",
+    "bootstrap",
     "brier",
     "class_counts",
     "classwise_ece",
     "cross_entropy_mae",
+    "ecdf",
     "ece",
     "entropies",
     "entropy",
@@ -44,6 +62,8 @@ __all__ = [
     "mean_interval",
     "nll",
     "nll_from_logits",
+    "noise_floor",
+    "paired_bootstrap",
     "per_class_ece",
     "per_class_recall",
     "relative_cross_entropy",
@@ -52,4 +72,8 @@ __all__ = [
     "softmax",
     "tpcr",
     "tpcr_split",
+    "utility_calibration",
+    "utility_family",
+    "worst_interval",
+    "worst_intervals",
 ]

@@ -133,6 +133,10 @@ def bin_index(probability: Array, weights: Array | None, bins: int, strategy: st
     return (xp.minimum(probability, 1) * scale).astype(int)
 
 
+def ece_in_bins(event: Forecasts, index: Array, bins: int) -> Array:
+    return abs(sum_by(index, event.residuals(), bins)).sum() / event.total_weight
+
+
 def _check_binning(bins: int, strategy: str) -> None:
     check_count(bins, "bins")
     if strategy not in STRATEGIES:
@@ -140,8 +144,7 @@ def _check_binning(bins: int, strategy: str) -> None:
 
 
 def _ece(event: Forecasts, bins: int, strategy: str) -> Array:
-    index = bin_index(event.probability, event.weights, bins, strategy)
-    return abs(sum_by(index, event.residuals(), bins)).sum() / event.total_weight
+    return ece_in_bins(event, bin_index(event.probability, event.weights, bins, strategy), bins)
 
 
 def _mass_edges(probability: Array, weights: Array | None, bins: int) -> Array:

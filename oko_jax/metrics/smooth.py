@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oko_jax.arrays import Array, namespace, scalar, sum_by, widen
-from oko_jax.metrics.forecasts import forecasts
+from oko_jax.metrics.forecasts import Forecasts, forecasts
 
 GRID = 1000
 _BISECTIONS = 10
@@ -18,12 +18,15 @@ def smooth_ece(
     probs: Any, labels: Any, *, of_class: int | None = None, sample_weight: Any = None
 ) -> float:
     """Smooth ECE of the top label, or of the probability of `of_class`."""
-    event = forecasts(probs, labels, sample_weight, of_class)
+    return scalar(smooth_ece_of(forecasts(probs, labels, sample_weight, of_class)))
+
+
+def smooth_ece_of(event: Forecasts) -> Array:
     position, residuals = widen(event.probability) * GRID, event.residuals()
     left = namespace(position).minimum(position.astype(int), GRID - 1)
     to_right = residuals * (position - left)
     nodes = sum_by(left, residuals - to_right, GRID + 1) + sum_by(left + 1, to_right, GRID + 1)
-    return scalar(smoothed_error(nodes / event.total_weight))
+    return smoothed_error(nodes / event.total_weight)
 
 
 def smoothed_error(nodes: Array) -> Array:
