@@ -1,26 +1,35 @@
 """Reading, checking and splitting data. JAX, TFDS and scikit-learn are not imported here."""
 
 from oko_jax.data.examples import Dataset, Examples, PixelRange, fingerprint
+from oko_jax.data.form import InputForm
 from oko_jax.data.labels import encode_labels
 from oko_jax.data.pixels import find_pixel_range, prepare_array
 from oko_jax.data.related import related_rows
-from oko_jax.data.sources import load_dataset
+from oko_jax.data.sources import load_dataset, load_test_set
 from oko_jax.data.splits import ALWAYS_TRAIN, assign_folds, split_for_study
+from oko_jax.data.streaming import Batch, iter_inputs, load_inputs
 from oko_jax.data.subsets import DISTRIBUTIONS, Subset, draw_subset
+from oko_jax.data.table_encoder import TableEncoder
 
 __all__ = [
     "ALWAYS_TRAIN",
     "DISTRIBUTIONS",
+    "Batch",
     "Dataset",
     "Examples",
+    "InputForm",
     "PixelRange",
     "Subset",
+    "TableEncoder",
     "assign_folds",
     "draw_subset",
     "encode_labels",
     "find_pixel_range",
     "fingerprint",
+    "iter_inputs",
     "load_dataset",
+    "load_inputs",
+    "load_test_set",
     "prepare_array",
     "related_rows",
     "split_for_study",

@@ -30,14 +30,20 @@ def encode_labels(
     Without `class_names`, the classes are those present, sorted (numbers by value).
     """
     distinct, inverse = np.unique(_one_per_row(values, origin), return_inverse=True)
-    names = [_name(value) for value in distinct.tolist()]
+    if not distinct.size:
+        raise InputError(f"{origin}: there are no examples")
+    names = [as_text(value) for value in distinct.tolist()]
     if "" in names:
         row = np.flatnonzero(np.isin(inverse, np.flatnonzero(np.array(names) == "")))[0]
         raise InputError(f"{origin}: the label of row {row} (counting from 0) is missing")
     if class_names is None:
         class_names = sort_names(set(names))
         _check_are_classes(class_names, len(inverse), origin)
-    index = {_name(name): position for position, name in enumerate(class_names)}
+    if len(class_names) < 2:
+        raise InputError(
+            f"{origin}: only one class, {some(class_names)}; a classifier needs two or more"
+        )
+    index = {as_text(name): position for position, name in enumerate(class_names)}
     index |= {name: position for position, name in enumerate(class_names)}
     if unknown := [name for name in names if name not in index]:
         raise InputError(
@@ -56,7 +62,8 @@ def _value(name: str) -> float:
     return float(name.replace(",", "."))
 
 
-def _name(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A label or category as trimmed text; empty for NaN."""
     text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     if value != value:
         return ""
@@ -81,8 +88,6 @@ def _one_per_row(values: Any, origin: str) -> np.ndarray:
 
 
 def _check_are_classes(names: Sequence[str], rows: int, origin: str) -> None:
-    if len(names) < 2:
-        raise InputError(f"{origin}: only one class, {some(names)}; a classifier needs two or more")
     many, mostly_unique = len(names) > _FEW_CLASSES, len(names) > rows / 2
     if all(map(_NUMBER.fullmatch, names)):
         numbers = np.array([_value(name) for name in names])

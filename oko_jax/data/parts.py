@@ -1,5 +1,6 @@
 """What each reader hands to `load_dataset`: a split as found, not yet checked or decoded."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,3 +24,8 @@ class Part:
 
 # The training part and the test part. A source has at least one of them.
 Parts = tuple[Part | None, Part | None]
+
+
+def group_names(names: Iterable[str]) -> np.ndarray:
+    """Text [N], in which a row without a group is a group of its own."""
+    return np.array([name or f"(row {row} alone)" for row, name in enumerate(names)], object)

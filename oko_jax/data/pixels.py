@@ -47,17 +47,20 @@ def prepare_array(
     *,
     origin: str = "the inputs",
     first_row: int = 0,
+    brightest: float | None = None,
 ) -> np.ndarray:
     """[N, D] -> float32 features; images, channels first, last or absent -> uint8 [N, H, W, C].
 
-    `pixel_range` is what `find_pixel_range` gave for the training images.
+    `pixel_range` is what `find_pixel_range` gave for the training images. For a batch of a longer
+    array, `first_row` is its position and `brightest` that array's maximum.
     """
     values = _checked(array, origin, first_row)
     if values.ndim == 2:
         return np.asarray(values, np.float32)
-    if pixel_range is None and values.dtype == np.uint8:
+    if values.dtype == np.uint8 and (pixel_range is None or np.max(pixel_range) > 255):
         return np.ascontiguousarray(values)
-    scale = pixel_range or ((0, full_scale(values.max())),)
+    brightest = float(values.max() if brightest is None else brightest)
+    scale = pixel_range or ((0, full_scale(brightest)),)
     if len(scale) not in (1, values.shape[-1]):
         raise InputError(f"{origin}: images have {values.shape[-1]} channels, not {len(scale)}")
     images, far_outside = np.empty(values.shape, np.uint8), 0
@@ -66,13 +69,17 @@ def prepare_array(
         far_outside += int(np.count_nonzero((levels < -64) | (levels > 319)))
         images[block] = levels.clip(0, 255, out=levels)
     # Standardised values are small enough to pass for dark 0-255 pixels, but half are negative.
-    standardised = pixel_range is None and values.min() < -_OVERSHOOT * max(1, values.max())
+    standardised = pixel_range is None and values.min() < -_OVERSHOOT * max(1, brightest)
     if standardised or far_outside > 0.01 * images.size:
         raise InputError(
             f"{origin}: pixels run from {values.min():g} to {values.max():g}, but the training "
             f"images ran from {np.min(scale):g} to {np.max(scale):g}; scale both alike"
         )
     return images
+
+
+def to_uint8(values: np.ndarray, scale: PixelRange) -> np.ndarray:
+    return _levels(values, scale).clip(0, 255).astype(np.uint8)
 
 
 def _levels(values: np.ndarray, scale: PixelRange) -> np.ndarray:

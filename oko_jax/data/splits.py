@@ -33,7 +33,7 @@ def assign_folds(
     _place_groups(folds, counts, labels, units, rng)
     _place_singles(folds, counts, labels, np.flatnonzero(sizes[units] == 1), rng)
 
-    for label in np.flatnonzero(np.count_nonzero(counts, axis=0) == 1):
+    for label in np.flatnonzero(np.count_nonzero(counts, axis=0) == 1).tolist():
         members = np.flatnonzero(labels == label)
         folds[units == min(units[members], key=sizes.__getitem__)] = ALWAYS_TRAIN
         name = class_names[label] if class_names else label

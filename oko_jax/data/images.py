@@ -1,0 +1,180 @@
+"""Decode image files of any size and mode, in parallel, into one uint8 array."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from oko_jax.data.examples import PixelRange
+from oko_jax.data.pixels import full_scale, to_uint8
+from oko_jax.errors import InputError
+
+ImageFile = str | bytes  # a path, or an encoded image
+Shape = tuple[int, ...]
+
+DEFAULT_IMAGE_SIZE = 128
+# Not every format that Pillow knows: it would hand PostScript to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_FILES_PER_TASK = 256
+# Small images keep threads waiting for the GIL. Processes repay their start from about here.
+_FILES_FOR_PROCESSES = 8000
+
+
+def decode_training_images(
+    files: Sequence[ImageFile], image_size: int | None
+) -> tuple[np.ndarray, PixelRange | None]:
+    """Images [N, H, W, 1 or 3] and the range of any that have more than 8 bits.
+
+    Images of one size, no larger than `image_size`, keep it. Others are stretched to a square.
+    """
+    side = image_size or DEFAULT_IMAGE_SIZE
+    images = _decode_all(files, (side, side), keep_small=True)
+    sizes = {image.shape[:2] for image in images}
+    if len(sizes) > 1:
+        side = image_size or max(map(max, sizes))
+        sizes = {(side, side)}
+    shape = (*sizes.pop(), 3 if any(image.ndim == 3 for image in images) else 1)
+    pixel_range = _deep_range([image for image in images if image.dtype != np.uint8])
+    return _stack(images, shape, pixel_range), pixel_range
+
+
+def decode_images(
+    files: Sequence[ImageFile], shape: Shape, pixel_range: PixelRange | None
+) -> np.ndarray:
+    """Images [N, *shape], prepared as the training images were."""
+    if shape[2] not in (1, 3):
+        raise InputError(f"the model takes arrays with {shape[2]} channels, not image files")
+    return _stack(_decode_all(files, shape[:2], keep_small=False), shape, pixel_range)
+
+
+def resize_images(images: np.ndarray, shape: Shape, origin: str) -> np.ndarray:
+    """uint8 [N, H, W, channels] -> [N, *shape]."""
+    if images.shape[1:] == shape:
+        return images
+    if not {images.shape[3], shape[2]} <= {1, 3}:
+        raise InputError(f"{origin}: cannot turn images of shape {images.shape[1:]} into {shape}")
+    return _stack(deque(images[..., 0] if images.shape[3] == 1 else images), shape, None)
+
+
+def memory_limit() -> int:
+    """Bytes that decoded images may take: half of the machine's memory."""
+    if not hasattr(os, "sysconf"):
+        return 8 << 30
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+
+
+def _check_memory(count: int, bytes_each: float) -> None:
+    if count * bytes_each > memory_limit():
+        raise InputError(
+            f"{count} images would take {count * bytes_each / 1e9:.1f} GB once decoded, over the "
+            f"limit of {memory_limit() / 1e9:.1f} GB (half of this machine's memory); "
+            "choose a smaller image size or use fewer images"
+        )
+
+
+def _decode_all(files: Sequence[ImageFile], size: Shape, keep_small: bool) -> deque[np.ndarray]:
+    decode = partial(_decode_many, size=size, keep_small=keep_small)
+    images: deque[np.ndarray] = deque()
+    used = 0
+    for batch in _in_parallel(decode, files):
+        images.extend(batch)
+        used += sum(image.nbytes for image in batch)
+        _check_memory(len(files), used / len(images))
+    return images
+
+
+def _in_parallel(decode: Any, files: Sequence[ImageFile]) -> Iterator[list[np.ndarray]]:
+    from joblib import Parallel, cpu_count, delayed
+
+    step = min(_FILES_PER_TASK, 1 + len(files) // (4 * cpu_count()))
+    prefer = "processes" if len(files) >= _FILES_FOR_PROCESSES else "threads"
+    tasks = (delayed(decode)(files[start : start + step]) for start in range(0, len(files), step))
+    return Parallel(n_jobs=-1, prefer=prefer, return_as="generator")(tasks)
+
+
+def _decode_many(files: Iterable[ImageFile], size: Shape, keep_small: bool) -> list[np.ndarray]:
+    images = []
+    for file in files:
+        try:
+            images.append(_decode(file, size, keep_small))
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            name = file if isinstance(file, str) else "a record"
+            known = not isinstance(error, Image.UnidentifiedImageError)
+            cause = error if known else "it is damaged, or needs converting to JPEG or PNG"
+            raise InputError(f"{name} is not a readable image: {cause}") from None
+    return images
+
+
+def _decode(file: ImageFile, size: Shape, keep_small: bool) -> np.ndarray:
+    """[H, W] or [H, W, 3]: uint8, or for deeper grey images uint16 or float32."""
+    # Given a path, Pillow maps the file into memory, which garbles rotated TIFFs.
+    content = Path(file).read_bytes() if isinstance(file, str) else file
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        small = keep_small and max(image.size) <= max(size)
+        if not small:
+            # JPEG can skip most of its work by decoding at 1/2, 1/4 or 1/8 of the size.
+            image.draft(None, (max(size), max(size)))
+        image.load()
+        if image.format == "TIFF" or image.info.keys() & {"exif", "xmp"}:
+            ImageOps.exif_transpose(image, in_place=True)
+        pixels = _plain_pixels(image)
+    return pixels if small else _resize(pixels, size)
+
+
+def _plain_pixels(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        if not np.isfinite(pixels := np.asarray(image)).all():
+            raise ValueError("it has NaN or infinite pixels")
+        return pixels
+    if image.mode.startswith("I"):
+        pixels = np.asarray(image)
+        fits = pixels.min() >= 0 and pixels.max() < 1 << 16
+        return pixels.astype(np.uint16 if fits else np.float32)
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        # A white drawing would vanish on the usual white background.
+        visible = np.asarray(image)[np.asarray(image.getchannel("A")) > 0]
+        background = "black" if (visible == 255)[:, :3].all() else "white"
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _resize(pixels: np.ndarray, size: Shape) -> np.ndarray:
+    if pixels.shape[:2] == size:
+        return pixels
+    deep = pixels.dtype != np.uint8
+    image = Image.fromarray(pixels.astype(np.float32) if deep else pixels)
+    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR), pixels.dtype)
+
+
+def _deep_range(images: Sequence[np.ndarray]) -> PixelRange | None:
+    """One range for all deep images: a 12-bit scan in a 16-bit file would otherwise be black."""
+    if not images:
+        return None
+    low, high = min(image.min() for image in images), max(image.max() for image in images)
+    if all(image.dtype == np.uint16 for image in images) and high - low >= 1 << 15:
+        return None
+    return ((float(low), float(high)),)
+
+
+def _stack(images: deque[np.ndarray], shape: Shape, pixel_range: PixelRange | None) -> np.ndarray:
+    """Empties `images` as it goes, so that they are not in memory twice."""
+    _check_memory(len(images), np.prod(shape, dtype=float))
+    stack = np.empty((len(images), *shape), np.uint8)
+    for slot in stack:
+        image = _resize(images.popleft(), shape[:2])
+        if image.dtype != np.uint8:
+            full = 65535 if image.dtype == np.uint16 else full_scale(image.max())
+            scale = np.array(pixel_range or (0, full))
+            image = to_uint8(image, ((scale.min(), scale.max()),))
+        if image.ndim == 3 and shape[2] == 1:
+            image = np.asarray(Image.fromarray(image).convert("L"))
+        slot[...] = image if image.ndim == 3 else image[..., None]
+    return stack

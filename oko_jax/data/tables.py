@@ -1,0 +1,142 @@
+"""CSV files as data sets: tables of features, and manifests that list image files."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oko_jax.csv_files import CsvFile, Rows, open_csv
+from oko_jax.csv_files.numbers import is_ambiguous
+from oko_jax.data.columns import find_identifiers, is_id_name, match_columns
+from oko_jax.data.form import InputForm
+from oko_jax.data.image_folders import is_image_name
+from oko_jax.data.parts import Part, group_names
+from oko_jax.errors import InputError
+
+_MISSING_TEXT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+# A column with no more text than this is a column of numbers with mistakes in it.
+_STRAY_TEXT_SHARE = 0.2
+_FEW_CODES = 10
+
+
+def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm | None) -> Part:
+    file = open_csv(path, expected=(label, "path"))
+    label, group = file.require(label), group and file.require(group)
+    rows = file.read()
+    labels = _labels(rows, label)
+    origin = f"{path}, column {label!r}"
+    paths = None if form and form.columns else find_path_column(rows)
+    if paths:
+        group = group or file.find("group")
+    groups = None
+    if group:
+        groups = group_names("" if name in _MISSING_TEXT else name for name in rows.text(group))
+    if paths:
+        return Part(origin, image_files(rows, paths), labels, groups, rows.text(paths))
+    if form:
+        return Part(origin, table_like(rows, form), labels, groups, row_ids(rows))
+    features = [name for name in file.names if name not in (label, group)]
+    table = _frame({name: _guess_column(rows, name) for name in features})
+    return Part(origin, table.drop(columns=find_identifiers(table)), labels, groups, row_ids(rows))
+
+
+def find_path_column(rows: Rows) -> str | None:
+    """The column of image files that makes a file a manifest, if it has one."""
+    named = rows.file.find("path")
+    for name in ([named] if named else []) + rows.file.names:
+        cells = [cell.strip() for cell in rows.table[name][:20].to_pylist()]
+        images = [cell for cell in cells if is_image_name(cell)]
+        if images and (name == named or _locate(rows.file.path.parent, images[0])):
+            return name
+    return None
+
+
+def image_files(rows: Rows, column: str) -> list[str]:
+    folder, files = rows.file.path.absolute().parent, []
+    for row, name in enumerate(rows.text(column)):
+        if not (file := _locate(folder, name)):
+            raise InputError(
+                f"{rows.where(row)}: there is no file {name!r} (paths start from {folder})"
+            )
+        files.append(file)
+    return files
+
+
+def table_like(rows: Rows, form: InputForm) -> Any:
+    """The training columns, read as they were in training whatever these rows look like."""
+    form.require("a table", rows.file.path)
+    kinds = form.columns or {}
+    names = match_columns(kinds, rows.file.names, rows.file.path)
+    readers = {"number": _number_column, "text": _text_column}
+    return _frame({name: readers[kind](rows, names[name]) for name, kind in kinds.items()})
+
+
+def row_ids(rows: Rows) -> np.ndarray:
+    """The file's own identifiers, or else row numbers from 0."""
+    column = _id_column(rows.file)
+    return rows.start + np.arange(len(rows)) if column is None else rows.text(column)
+
+
+def _id_column(file: CsvFile) -> str | None:
+    # Further to the right, a name like store_id is more often a category than the row's own name.
+    leading = [name for name in reversed(file.names[:2]) if is_id_name(name)]
+    own = [name for name in leading if name == file.names[0] or not file.names[0]]
+    return file.find("id") or next(iter(own), None)
+
+
+def _locate(folder: Path, name: str) -> str | None:
+    # Strings, not Paths: a manifest may list a million files.
+    file = os.path.join(folder, name.replace("\\", "/"))  # noqa: PTH118
+    return file if os.path.isfile(file) else None  # noqa: PTH113
+
+
+def _labels(rows: Rows, column: str) -> np.ndarray:
+    values, codes = rows.distinct(column)
+    for code, value in enumerate(values):
+        if value in _MISSING_TEXT:
+            advice = f" ({value!r}; if that is a class, rename it)" if value else ""
+            where = rows.where(int(np.argmax(codes == code)))
+            raise InputError(f"{where}: the label in column {column!r} is missing{advice}")
+    return np.array(values)[codes]
+
+
+def _frame(columns: Mapping[str, np.ndarray]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(columns)
+
+
+def _guess_column(rows: Rows, name: str) -> np.ndarray:
+    values, text_rows = rows.try_numbers(name)
+    if not text_rows.size:
+        return _finite(rows, name, values)
+    numbers = values[~np.isnan(values)]
+    stray = len(text_rows) <= _STRAY_TEXT_SHARE * (len(numbers) + len(text_rows))
+    # Categories such as 0, 1, 2 and "3+" mix a few whole numbers with text.
+    measured = len(np.unique(numbers)) > _FEW_CODES or (numbers != np.round(numbers)).any()
+    text = _text_column(rows, name)
+    # So do ticket and part numbers, but their text is of many kinds.
+    identifiers = is_id_name(name) or len(set(text[text_rows])) > _FEW_CODES
+    if (stray and measured and not identifiers) or all(map(is_ambiguous, text[text_rows])):
+        raise rows.not_a_number(name, text_rows[0])
+    return text
+
+
+def _number_column(rows: Rows, name: str) -> np.ndarray:
+    values, text_rows = rows.try_numbers(name)
+    if text_rows.size:
+        raise rows.not_a_number(name, text_rows[0])
+    return _finite(rows, name, values)
+
+
+def _finite(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
+    if (infinite := np.flatnonzero(np.isinf(values))).size:
+        raise InputError(f"{rows.where(infinite[0])}: column {name!r} is infinite")
+    return values
+
+
+def _text_column(rows: Rows, name: str) -> np.ndarray:
+    values, codes = rows.distinct(name)
+    return np.array([None if value in _MISSING_TEXT else value for value in values], object)[codes]
