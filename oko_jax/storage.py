@@ -41,6 +41,10 @@ def write_text(path: PathLike, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
+def write_json(path: PathLike, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n")
+
+
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
     with atomic_path(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)

@@ -1,0 +1,19 @@
+"""Encoders map `(inputs, train)` to [N, D] features, and a head maps features to logits."""
+
+from oko_jax.models.classifier import Classifier
+from oko_jax.models.cnn import CNN
+from oko_jax.models.heads import OddClassHead, SetHead, SetHeadWithOddClass
+from oko_jax.models.mlp import MLP
+from oko_jax.models.resnet import ResNet, resnet18, resnet34
+
+__all__ = [
+    "CNN",
+    "MLP",
+    "Classifier",
+    "OddClassHead",
+    "ResNet",
+    "SetHead",
+    "SetHeadWithOddClass",
+    "resnet18",
+    "resnet34",
+]

@@ -1,0 +1,23 @@
+"""An encoder and a head, with the input scaling that they were trained under."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+
+class Classifier(nn.Module):
+    """Maps raw inputs to logits. The "scaling" collection holds each channel's mean and std."""
+
+    encoder: nn.Module
+    head: nn.Module
+
+    @nn.compact
+    def encode(self, inputs: jax.Array, train: bool, dtype: DTypeLike = jnp.float32) -> jax.Array:
+        mean = self.variable("scaling", "mean", jnp.zeros, inputs.shape[-1:])
+        std = self.variable("scaling", "std", jnp.ones, inputs.shape[-1:])
+        scaled = (inputs.astype(jnp.float32) - mean.value) / std.value
+        return self.encoder(scaled.astype(dtype), train=train).astype(jnp.float32)
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        return self.head(self.encode(inputs, train=False), train=False)

@@ -1,0 +1,135 @@
+"""Which examples form a batch. Every sampler is a pure function of a key, and runs under `jit`.
+
+Samplers return positions in the data. Sizes are static; the labels are not, so data sets of one
+shape share a compilation.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from oko_jax.errors import InputError
+
+_SHUFFLE_ROUNDS = 32
+
+
+class ClassIndex(NamedTuple):
+    """Where each class's examples are: those of class c are `order[starts[c]:][:counts[c]]`."""
+
+    order: jax.Array  # [N]
+    starts: jax.Array  # [C]
+    counts: jax.Array  # [C]
+
+
+class Sets(NamedTuple):
+    """Odd-k-out sets, each ordered (pair, pair, odd, ...)."""
+
+    members: jax.Array  # [B, k + 2] positions
+    filled: jax.Array  # [B, k + 2]; False only if fewer than k + 1 classes have examples
+
+
+class Pool(NamedTuple):
+    """A batch with equally many rows of each class in it."""
+
+    examples: jax.Array  # [N] positions
+    labels: jax.Array  # [N]
+    mask: jax.Array  # [N]; False where a small class had to repeat an example
+
+
+def index_classes(labels: ArrayLike, num_classes: int, mask: ArrayLike | None = None) -> ClassIndex:
+    """Index [N] labels. Rows that are masked out or not in [0, num_classes) are never drawn."""
+    labels = jnp.asarray(labels, jnp.int32)
+    usable = labels >= 0 if mask is None else (labels >= 0) & jnp.asarray(mask, bool)
+    labels = jnp.where(usable, labels, num_classes)
+    counts = jnp.bincount(labels, length=num_classes)
+    return ClassIndex(jnp.argsort(labels), jnp.cumsum(counts) - counts, counts)
+
+
+def check_k(k: int, num_classes: int) -> None:
+    if not 0 <= k < num_classes:
+        raise InputError(
+            f"k = {k} is out of range: a set needs k odd classes besides its pair's, "
+            f"so {num_classes} classes allow k from 0 to {num_classes - 1}"
+        )
+
+
+def shuffled(key: jax.Array, index: ClassIndex, batch_size: int, step: ArrayLike) -> jax.Array:
+    """Batch number `step` of endless shuffled epochs. Pass the same key at every step."""
+    size = index.counts.sum()
+    epochs, places = jnp.divmod(step * batch_size + jnp.arange(batch_size), size)
+    return index.order[_permute(key, epochs, places, size)]
+
+
+def balanced_slots(key: jax.Array, index: ClassIndex, batch_size: int) -> jax.Array:
+    """Batch balancing: each slot takes a uniform class, then a uniform example of it."""
+    class_key, example_key = jax.random.split(key)
+    classes = _draw_classes(class_key, index, batch_size, 1)[:, 0]
+    ranks = jax.random.randint(example_key, (batch_size,), 0, index.counts[classes])
+    return index.order[index.starts[classes] + ranks]
+
+
+def sets(key: jax.Array, index: ClassIndex, num_sets: int, k: int = 1) -> Sets:
+    """Independent odd-k-out sets (Muttenthaler et al., 2024).
+
+    The pair's class is uniform, and the k odd classes are distinct and uniform over the rest.
+    The pair is two distinct examples, except that a class with one example uses it twice.
+    """
+    check_k(k, len(index.counts))
+    class_key, example_key = jax.random.split(key)
+    classes = _draw_classes(class_key, index, num_sets, k + 1)
+    classes = jnp.concatenate([classes[:, :1], classes], axis=1)
+    counts = index.counts[classes]
+    ranks = jax.random.randint(example_key, counts.shape, 0, counts.at[:, 1].add(-1))
+    # The second member lies 1 to count - 1 places after the first, so it is another example.
+    ranks = ranks.at[:, 1].add(ranks[:, 0] + 1) % jnp.maximum(counts, 1)
+    return Sets(index.order[index.starts[classes] + ranks], counts > 0)
+
+
+def balanced_pool(key: jax.Array, index: ClassIndex, batch_size: int, k: int = 1) -> Pool:
+    """The batch for pooled OKO: sets drawn from it have the distribution of `sets`.
+
+    It has as many rows per class as fit in `batch_size`. If two of each do not fit, it holds a
+    uniform subset of the classes, and never fewer than the k + 1 that a set needs.
+    """
+    num_classes = len(index.counts)
+    check_k(k, num_classes)
+    per_class = max(2, batch_size // num_classes)
+    class_key, example_key = jax.random.split(key)
+    width = min(num_classes, max(k + 1, batch_size // per_class))
+    classes = jnp.repeat(_draw_classes(class_key, index, 1, width)[0], per_class)
+    slots, counts = jnp.tile(jnp.arange(per_class), width), index.counts[classes]
+    sizes = jnp.maximum(counts, 1)
+    ranks = _permute(example_key, classes, slots % sizes, sizes)
+    return Pool(index.order[index.starts[classes] + ranks], classes, slots < counts)
+
+
+def _draw_classes(key: jax.Array, index: ClassIndex, rows: int, per_row: int) -> jax.Array:
+    """Rows of distinct uniform classes, with empty classes last."""
+    scores = jax.random.uniform(key, (rows, len(index.counts)))
+    return jax.lax.top_k(jnp.where(index.counts > 0, scores, -1), per_row)[1]
+
+
+def _permute(key: jax.Array, streams: jax.Array, places: jax.Array, sizes: jax.Array) -> jax.Array:
+    """Where `places` go under one random permutation of range(size) per stream.
+
+    The swap-or-not shuffle (Hoang, Morris and Rogaway, 2012) costs the same for any size, and
+    the size may be traced.
+    """
+    secrets = jax.vmap(
+        lambda stream: jax.random.bits(
+            jax.random.fold_in(key, stream), (_SHUFFLE_ROUNDS, 2), jnp.uint32
+        ),
+        out_axes=-1,
+    )(streams)
+    sizes = sizes.astype(jnp.uint32)
+
+    def swap_or_not(places: jax.Array, secret: jax.Array) -> tuple[jax.Array, None]:
+        partners = (secret[0] % sizes + sizes - places) % sizes
+        # Both partners toss the same coin: the top bit of a multiply-shift hash of the larger.
+        mixed = (jnp.maximum(places, partners) ^ secret[1]) * jnp.uint32(0x85EBCA6B)
+        coins = ((mixed ^ (mixed >> 13)) * jnp.uint32(0xC2B2AE35)) >> 31
+        return jnp.where(coins == 1, partners, places), None
+
+    return jax.lax.scan(swap_or_not, places.astype(jnp.uint32), secrets)[0].astype(jnp.int32)

@@ -1,0 +1,88 @@
+"""Methods by name: the built-in ones, a user's own, and their settings."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from oko_jax.errors import InputError
+from oko_jax.training import baselines, odd_k_out
+from oko_jax.training.config import Config
+from oko_jax.training.method import Method, Task
+from oko_jax.training.settings import check_known, convert
+
+METHODS: dict[str, Callable[..., Method]] = {
+    "oko": odd_k_out.oko,
+    "oko-pooled": odd_k_out.oko_pooled,
+    "vanilla": baselines.vanilla,
+    "smoothing": baselines.smoothing,
+    "weighted": baselines.weighted,
+    "focal": baselines.focal,
+    "balanced": baselines.balanced,
+    "balanced-smoothing": baselines.balanced_smoothing,
+    "balanced-ts": baselines.balanced_ts,
+    "mixup": baselines.mixup,
+}
+
+
+@dataclass(frozen=True)
+class MethodChoice:
+    """A method with all its settings decided."""
+
+    factory: Callable[..., Method]
+    settings: dict[str, Any]  # the factory's keyword arguments, defaults included
+    config_changes: dict[str, Any]
+
+    def __call__(self, task: Task) -> Method:
+        method = self.factory(task, **self.settings)
+        if not isinstance(method, Method):
+            raise InputError(f"{self.factory.__name__} must return an oko_jax.training.Method")
+        return method
+
+
+def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> MethodChoice:
+    """Read `name` or `module:function`, optionally followed by `@setting=value,...`.
+
+    A setting is the method's own if it has one of that name, and otherwise the config's.
+    `overrides` are shared by several methods: they yield to the spec's, and those that this
+    method has no use for are passed over.
+    """
+    name, _, listed = spec.partition("@")
+    factory = _find(name)
+    pairs = (item.partition("=") for item in listed.split(",") if item)
+    own = {key.replace("-", "_"): value for key, _, value in pairs}
+    parameters, config_names = method_parameters(factory), Config().settings()
+    check_known(own, [*parameters, *config_names])
+    given = {**(overrides or {}), **own}
+
+    settings = {}
+    for key, parameter in parameters.items():
+        value = given.pop(key, parameter.default)
+        if value is parameter.empty:
+            raise InputError(f"{name} needs a value for {key}: add @{key}=VALUE to its name")
+        annotated = parameter.annotation is not parameter.empty
+        kind = parameter.annotation if annotated else type(parameter.default)
+        settings[key] = convert(key, value, kind)
+    return MethodChoice(factory, settings, {k: v for k, v in given.items() if k in config_names})
+
+
+def method_parameters(factory: Callable[..., Method]) -> dict[str, inspect.Parameter]:
+    """A factory's settings: its named parameters after the task."""
+    _, *rest = inspect.signature(factory, eval_str=True).parameters.values()
+    return {p.name: p for p in rest if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def _find(name: str) -> Callable[..., Method]:
+    if name in METHODS:
+        return METHODS[name]
+    module, _, function = name.partition(":")
+    if not (module and function):
+        raise InputError(
+            f"no method is called {name!r}; choose from {', '.join(METHODS)}, "
+            "or name your own as module:function"
+        )
+    try:
+        return getattr(import_module(module), function)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot load the method {name}: {error}") from error

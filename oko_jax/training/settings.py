@@ -1,0 +1,53 @@
+"""Hyperparameters as they are typed on a command line."""
+
+import difflib
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+from oko_jax.errors import InputError
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parse_flags(args: Sequence[str]) -> dict[str, str]:
+    """`--learning-rate 0.1 --k=2 --mirror` -> {"learning_rate": "0.1", "k": "2", "mirror": "true"}."""
+    words: dict[str, list[str]] = {}
+    for arg in args:
+        if arg.startswith("--"):
+            name, _, value = arg[2:].partition("=")
+            values = words[name.replace("-", "_")] = [value] if value else []
+        elif words:
+            values.append(arg)
+        else:
+            raise InputError(f"{arg!r} belongs to no option; see --help")
+    return {name: " ".join(values) or "true" for name, values in words.items()}
+
+
+def check_known(names: Collection[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            advice = f"did you mean {close[0]}?" if close else "see --help"
+            raise InputError(f"no option or chosen method has a setting called {name}; {advice}")
+
+
+def convert(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the annotated `kind`: a number, bool, text, Literal or tuple of one of them."""
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}")
+        return value
+    if get_origin(kind) is tuple:
+        items = value.split() if isinstance(value, str) else value
+        return tuple(convert(name, item, get_args(kind)[0]) for item in items)
+    if kind not in (bool, int, float):
+        return value
+    try:
+        number = _TRUTH[str(value).lower()] if kind is bool else kind(str(value))
+        if math.isfinite(number):
+            return number
+    except (KeyError, ValueError):
+        pass
+    wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+    raise InputError(f"{name} must be {wanted}, not {value!r}")
