@@ -23,6 +23,7 @@ from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
 
 _CHUNK_BYTES = 4 << 20
+_ROWS_PER_BLOCK = 4096
 
 
 def open_csv(path: PathLike, expected: Sequence[str] = ()) -> "CsvFile":
@@ -214,7 +215,12 @@ class Rows:
 
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             columns = list(pool.map(parse, names))
-        return np.ascontiguousarray(np.array(columns).reshape(-1, len(self)).T)
+        values = np.empty((len(self), len(columns)))
+        # In blocks that stay in the cache, as each column is written with a stride.
+        for start in range(0, len(self), _ROWS_PER_BLOCK):
+            block = slice(start, start + _ROWS_PER_BLOCK)
+            values[block].T[:] = [column[block] for column in columns] or 0
+        return values
 
     def not_a_number(self, name: str, row: int) -> InputError:
         cell = self.table[name][int(row)].as_py().strip()

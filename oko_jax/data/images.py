@@ -23,7 +23,7 @@ DEFAULT_IMAGE_SIZE = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _FILES_PER_TASK = 256
 # Small images keep threads waiting for the GIL. Processes repay their start from about here.
-_FILES_FOR_PROCESSES = 8000
+_FILES_FOR_PROCESSES = 20_000
 
 
 def decode_training_images(

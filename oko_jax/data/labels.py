@@ -1,10 +1,10 @@
 """From labels as people write them to class names and class indices."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def as_text(value: Any) -> str:
         return ""
     # pandas writes class 1 as 1.0 once its column has had an empty cell.
     whole = _WHOLE_DECIMAL.fullmatch(text)
-    return whole[1] if whole else text
+    return whole[1] if whole else normalize("NFC", text)
 
 
 def _one_per_row(values: Any, origin: str) -> np.ndarray:
@@ -107,9 +107,13 @@ def _check_are_classes(names: Sequence[str], rows: int, origin: str) -> None:
             f"{origin}: these look like identifiers, not classes "
             f"({len(names)} different values in {rows} rows)"
         )
-    spellings = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if len(name) > 1 and spellings[name.casefold()] > 1]:
-        warnings.warn(
-            f"{origin}: {some(alike)} differ only in letter case and count as separate classes",
-            stacklevel=3,
+    # Short codes may differ in case alone, as the genotypes Aa and aa do.
+    plain = {
+        name: normalize("NFKC", name).casefold().rstrip(".") for name in names if len(name) > 2
+    }
+    spellings = Counter(plain.values())
+    if alike := [name for name, spelling in plain.items() if spellings[spelling] > 1]:
+        raise InputError(
+            f"{origin}: {some(alike)} look like spellings of one class; write them alike or, "
+            "if the classes differ, give them names that differ more"
         )

@@ -142,6 +142,10 @@ def test_labels_of_every_kind(values, names):
     assert labels.tolist() == [2, 1, 0] and found == names
 
 
+def test_an_accent_is_one_letter_however_it_is_stored():
+    assert encode_labels(["caf\u00e9", "cafe\u0301", "tea"])[0].tolist() == [0, 0, 1]
+
+
 def test_numbered_test_labels_are_positions_among_named_classes(npz):
     assert (load_test_set(npz(), ["d", "c", "b", "a"]).labels == LABELS).all()
     assert (load_test_set(npz(), ["3", "2", "1", "0"]).labels == 3 - LABELS).all()

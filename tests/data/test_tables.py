@@ -86,6 +86,7 @@ def test_identifiers_are_never_features(saved):
         ("a,label\n" + "1.5,x\n2.5,y\n" * 3 + "1.5kg,x\n", "line 8: column 'a' holds '1.5kg'"),
         ('a,label\n"1,234",x\n"2,500",y\n', "decimals or thousands"),
         ("a,label\n1,x\ninf,y\n", "line 3: column 'a' is infinite"),
+        ("a,label\n1,cat\n2,dog\n3,Cat\n", "'Cat', 'cat' look like spellings of one class"),
         ("id,label\n1,x\n2,y\n", "no feature columns"),
     ],
     ids=lambda value: value[:25],
