@@ -118,13 +118,14 @@ def map_rows(function: Callable[..., Array], *stacks: Array) -> Array:
     return np.array(in_threads(lambda rows: function(*rows), list(zip(*stacks, strict=True))))
 
 
-def _is_narrow(matrix: Array) -> bool:
+def is_narrow(matrix: Array) -> bool:
+    """Whether this is a host matrix with rows too short for NumPy to scan well one by one."""
     return isinstance(matrix, np.ndarray) and matrix.shape[1] <= _NARROW_COLUMNS
 
 
 def for_row_reductions(block: Array) -> Array:
     """The same values, column-major if rows are short: NumPy then reduces them ten times faster."""
-    return np.asfortranarray(block) if _is_narrow(block) else block
+    return np.asfortranarray(block) if is_narrow(block) else block
 
 
 def row_sum(block: Array) -> Array:
@@ -147,7 +148,7 @@ def row_max(block: Array) -> Array:
 
 def row_top(block: Array) -> tuple[Array, Array]:
     """Each row's largest value and its column, the lowest one among ties."""
-    if not _is_narrow(block):
+    if not is_narrow(block):
         column = block.argmax(axis=1)
         return take_columns(block, column), column
     by_column = np.asfortranarray(block).T

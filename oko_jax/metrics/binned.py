@@ -91,7 +91,7 @@ def per_class_ece(
         observed = sum_by(arrays.take_columns(cells, true), weight, classes * bins)
         return observed - sum_by(cells.ravel(), mass.ravel(), classes * bins)
 
-    total = sum(scan_probs(gaps, matrix, labels, weights))
+    total = xp.stack(scan_probs(gaps, matrix, labels, weights)).sum(axis=0)
     total_weight = len(labels) if weights is None else weights.sum()
     return abs(total).reshape(classes, bins).sum(axis=1) / total_weight
 

@@ -43,6 +43,6 @@ def class_counts(probs: Any, labels: Any, *, sample_weight: Any = None) -> Class
         against = 1 - block if weight is None else weight[:, None] - mass
         return xp.stack([mass.sum(axis=0), arrays.row_dot(mass.T, against.T)])
 
-    expected, variance = sum(scan_probs(moments, matrix, weights))
+    expected, variance = xp.stack(scan_probs(moments, matrix, weights)).sum(axis=0)
     observed = sum_by(labels, weights, matrix.shape[1])
     return ClassCounts(observed, expected, xp.sqrt(xp.maximum(variance, 0)))

@@ -9,6 +9,8 @@ from oko_jax.arrays import Array
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import check_count, labelled_matrix, scan_probs
 
+_MAJORITY = 0.501
+
 
 class Forecasts(NamedTuple):
     """For each row: the probability given to an event, whether it happened, and the weight."""
@@ -33,6 +35,21 @@ class Forecasts(NamedTuple):
         return self.weighted(self.happened - arrays.widen(self.probability))
 
 
+def top_label(block: Array, labels: Array) -> tuple[Array, Array]:
+    """For checked rows: the largest probability, and whether its class is the label."""
+    if not arrays.on_device(block) and not arrays.is_narrow(block):
+        # A label with most of the probability is the top class, which spares searching its row.
+        confidence = arrays.take_columns(block, labels)
+        hit = confidence > _MAJORITY
+        (unsure,) = (~hit).nonzero()
+        if 2 * len(unsure) < len(block):
+            confidence[unsure], top = arrays.row_top(block.take(unsure, axis=0))
+            hit[unsure] = top == labels[unsure]
+            return confidence, hit
+    confidence, top = arrays.row_top(block)
+    return confidence, top == labels
+
+
 def forecasts(probs: Any, labels: Any, sample_weight: Any, of_class: int | None) -> Forecasts:
     """Checked forecasts that the label is `of_class`, or with None, that the top class is right."""
     matrix, labels, weights = labelled_matrix(probs, labels, sample_weight)
@@ -40,10 +57,10 @@ def forecasts(probs: Any, labels: Any, sample_weight: Any, of_class: int | None)
         raise InputError(f"of_class is {of_class}, outside the range 0..{matrix.shape[1] - 1}")
 
     def pick(block: Array, true: Array) -> tuple[Array, Array]:
-        probability, event = (
-            arrays.row_top(block) if of_class is None else (block[:, of_class], of_class)
+        probability, happened = (
+            top_label(block, true) if of_class is None else (block[:, of_class], true == of_class)
         )
-        return arrays.namespace(block).minimum(probability, 1), true == event
+        return arrays.namespace(block).minimum(probability, 1), happened
 
     probability, happened = arrays.join_blocks(scan_probs(pick, matrix, labels))
     return Forecasts(probability, happened, weights)

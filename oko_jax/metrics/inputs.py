@@ -239,7 +239,7 @@ def _clean_probs(block: Array, first_row: int, name: str) -> Array:
     if not is_traced(block):
         if not block.min() >= 0:
             _refuse_bad_probs(np.asarray(block), first_row, name)
-        totals = arrays.row_sum(block)
+        totals = arrays.matmul(block, xp.ones(classes, block.dtype))
         error = max(1 - totals.min(), totals.max() - 1)
         if error <= noise:
             return block

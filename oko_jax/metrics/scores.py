@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from oko_jax import arrays
 from oko_jax.arrays import Array, join_blocks, namespace, scalar, weighted_mean, widen
 from oko_jax.errors import InputError
+from oko_jax.metrics.forecasts import top_label
 from oko_jax.metrics.inputs import (
     PROBABILITY_FLOOR,
     check_labels,
@@ -103,7 +104,7 @@ def tpcr_split(
 
 
 def row_hits(block: Array, labels: Array) -> Array:
-    return arrays.row_argmax(block) == labels
+    return top_label(block, labels)[1]
 
 
 def row_nll(block: Array, labels: Array) -> Array:
