@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, read_predictions
 
 MIN_ROWS = 20
-Scores = dict[str, np.ndarray]  # {"probs": [N, C]} or {"logits": [N, C]}, passed on as keywords
+Scores = dict[str, Any]  # {"probs": [N, C]} or {"logits": [N, C]}, passed on as keywords
 
 
 class Classifier(NamedTuple):
@@ -142,8 +142,13 @@ def _trained_classifier(folder: Path) -> Classifier:
     from oko_jax.training.runs import load_run  # imports JAX, which only a shift needs
 
     run = load_run(folder)
-    test = split_for_study(load_dataset(run.dataset))[2]
+    test = _test_set(run.dataset, image_size=max(run.model.input_shape[:2]))
     return Classifier(test, lambda images: {"logits": np.asarray(run.logits(images))})
+
+
+@lru_cache(maxsize=1)  # a study's runs follow one another by data set
+def _test_set(dataset: str, image_size: int) -> Examples:
+    return split_for_study(load_dataset(dataset, image_size=image_size))[2]
 
 
 def _digits_sources() -> Iterator[Source]:

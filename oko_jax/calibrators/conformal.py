@@ -121,8 +121,8 @@ def _warn_of_certain_members(
 ) -> None:
     if class_names is not None and len(class_names) != len(thresholds):
         raise InputError(f"{len(class_names)} class names were given for {len(thresholds)} classes")
-    certain = np.flatnonzero(thresholds == 0)
-    if not certain.size:
+    certain = np.flatnonzero(thresholds == 0).tolist()
+    if not certain:
         return
     names = [str(k if class_names is None else class_names[k]) for k in certain]
     shown = ", ".join(names[:_MOST_NAMES_SHOWN])
