@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 
@@ -90,3 +92,16 @@ def two_classes(seen: Sequence[str], positive: str | None, origin: str) -> tuple
     if place is not None:
         positive = names.pop(place)
     return names[0] if names else f"not {positive}", positive
+
+
+def each_once(names: Sequence[str], classes: Sequence[str], origin: str) -> np.ndarray:
+    """For each class, the position of its entry among `names`, which must name each class once."""
+    places = positions(names, classes)
+    if unknown := [name for name, place in zip(names, places, strict=True) if place is None]:
+        raise InputError(f"{origin}: {some(unknown)} is not one of the classes {some(classes)}")
+    counts = Counter(places)
+    if repeated := [name for place, name in enumerate(classes) if counts[place] > 1]:
+        raise InputError(f"{origin}: the class {some(repeated)} is given more than once")
+    if absent := [name for place, name in enumerate(classes) if not counts[place]]:
+        raise InputError(f"{origin}: nothing is given for the class {some(absent)}")
+    return np.argsort(np.array(places))

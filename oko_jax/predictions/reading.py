@@ -67,8 +67,8 @@ def read_predictions(
     """Read a CSV, .npz or memory-mapped .npy file.
 
     Without `need_labels`, labels that are absent or incomplete are not an error, and give None.
-    `known_classes` names the classes of a file that does not, and `fallback` the scores of a file
-    that has none under the usual names.
+    `known_classes` names the classes of a file that does not. `fallback` holds the options that
+    read an earlier file, which stand in for those not given where this file has the same columns.
     """
     file, columns, fallback = Path(path), columns or Columns(), fallback or Columns()
     expected = [*columns.expected_names(), *fallback.expected_names()]
@@ -78,28 +78,28 @@ def read_predictions(
         scores, lone = _read_scores(source, candidates)
     found, (rows, count) = candidates[-1], scores.values.shape
 
-    label_column = find_column(source, columns.label_column or None, "label", "labels")
-    if label_column is None and fallback.label_column:
-        label_column = source.find(fallback.label_column)
+    usual = ["labels", "label"] if source.noun == "array" else ["label", "labels"]
+    earlier = [fallback.label_column] if fallback.label_column else []
+    label_column = find_column(source, columns.label_column, *earlier, *usual)
     if label_column is None and need_labels:
-        raise _no_labels(source)
+        raise _no_labels(source, usual[0])
     coded = source.coded(label_column, rows) if label_column else None
 
     names = found.classes or _stored_names(source, count)
     positive = columns.positive_class
-    if lone and (not names or len(names) == 1):
+    known = list(known_classes) if known_classes and len(known_classes) == count else None
+    named_by_labels = lone and (not names or len(names) == 1)
+    if named_by_labels:
         positive = _lone_positive(source, names, positive) or fallback.positive_class
-        seen = known_classes or (coded.texts if coded else ())
+        seen = known or (coded.texts if coded else ())
         names = list(classes.two_classes(seen, positive, str(file)))
-    elif not names:
-        known = known_classes is not None and len(known_classes) == count
-        names = list(known_classes or ()) if known else list(classes.numbered(count))
+    names = names or known or list(classes.numbered(count))
     if len(set(names)) < len(names):
         raise InputError(f"{file}: two classes have the same name, among {some(names)}")
 
     labels = None
     try:
-        labels = coded and _encode_labels(source, coded, names, lone)
+        labels = _encode_labels(source, coded, names, named_by_labels) if coded else None
     except InputError:
         if need_labels:
             raise
@@ -164,10 +164,9 @@ def _read_scores(source: Source, candidates: list[ScoreColumns]) -> tuple[Scores
     return last, values.size == len(values)
 
 
-def _no_labels(source: Source) -> InputError:
+def _no_labels(source: Source, usual: str) -> InputError:
     if source.path.suffix.lower() == ".npy":
         return InputError(f"{source.path} holds no labels; give them with --labels FILE.npy")
-    usual = "labels" if source.noun == "array" else "label"
     return InputError(
         f"{source.path} has no {source.noun} {usual!r} with the true classes; "
         f"it has {some(source.names)}. Name it with --label-column"
@@ -205,12 +204,12 @@ def _positive_index(source: Source, names: list[str], given: str | None) -> int 
     return place
 
 
-def _encode_labels(source: Source, coded: Coded, names: list[str], lone: bool) -> np.ndarray:
+def _encode_labels(source: Source, coded: Coded, names: list[str], by_name: bool) -> np.ndarray:
     """Text is a class name. Numbers in an array, or that match no name, count columns from 0."""
     indices = classes.numbered(len(names))
     places = classes.positions(coded.texts, names)
     by_index = classes.positions(coded.texts, indices)
-    if coded.are_numbers and not lone:
+    if coded.are_numbers and not by_name:
         if None not in by_index or None in places:
             places, names = by_index, list(indices)
     elif all(place is None for place in places) and 0 in by_index:

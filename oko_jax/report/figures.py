@@ -19,19 +19,22 @@ def plot_reliability(
 ) -> Axes:
     """Observed frequency against stated probability, with 95% bands and each bin's count.
 
-    `zoom` ends the axes just past the data, for a rare class whose probabilities are all small.
+    `zoom` fits the axes to the data, as when all of a rare class's probabilities are small.
     """
     ax = axis_or_new(ax)
     filled = curve.counts > 0
     stated, observed = curve.confidence[filled], curve.accuracy[filled]
     low, high = curve.low[filled], curve.high[filled]
-    end = min(1, 1.05 * max(stated.max(), high.max())) if zoom else 1
+    ends = (0.0, 1.0)
+    if zoom:
+        first, last = min(stated.min(), low.min()), max(stated.max(), high.max())
+        ends = max(0, first - (last - first) / 20), min(1, last + (last - first) / 20)
     _draw_counts(ax, curve)
-    ax.plot([0, end], [0, end], color=GUIDE_COLOR, linestyle="--", linewidth=1)
+    ax.plot(ends, ends, color=GUIDE_COLOR, linestyle="--", linewidth=1)
     ax.fill_between(stated, low, high, color=PALETTE[0], alpha=0.13, linewidth=0)
     ax.vlines(stated, low, high, color=PALETTE[0], alpha=0.45, linewidth=1)
     ax.plot(stated, observed, clip_on=False, **series_style(0))
-    ax.set(xlim=(0, end), ylim=(0, end), xlabel="Stated probability", ylabel="Observed frequency")
+    ax.set(xlim=ends, ylim=ends, xlabel="Stated probability", ylabel="Observed frequency")
     _set_title(ax, title)
     return ax
 

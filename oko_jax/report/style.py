@@ -20,12 +20,12 @@ PALETTE = (
     "#332288", "#882255", "#999933", "#000000", "#44AA99", "#888888",
 )  # fmt: skip
 GUIDE_COLOR = "#6B7280"
+_TITLE_SIZE = 10
 _MARKERS = "os^Dv<>PXph"
 _DASHES = ("-", "--", "-.", ":")
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
-    "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GUIDE_COLOR,
@@ -100,6 +100,7 @@ def shared_legend(figure: Figure, columns: int = 5) -> None:
 def to_svg(figure: Figure) -> bytes:
     """Render `figure`, treating all its text as plain text."""
     for ax in figure.axes:
+        ax.title.set_fontsize(_TITLE_SIZE)
         for axis in (ax.xaxis, ax.yaxis):
             if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
                 axis.set_major_formatter(StrMethodFormatter("{x:g}"))

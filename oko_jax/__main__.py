@@ -1,0 +1,3 @@
+from oko_jax.cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""The `oko` command. Each command is a module with `Options` and `run`, imported only if used."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from oko_jax.errors import InputError, plain_errors
+
+COMMANDS = {
+    "audit": "Tell whether a classifier's probabilities can be trusted.",
+    "calibrate": "Fit a calibrator on labelled predictions, and save it.",
+    "apply": "Calibrate new predictions; add prediction sets or decisions.",
+}
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if args is None else args) or ["--help"]
+    with plain_errors():
+        if name in ("-h", "--help"):
+            print(_usage())
+        elif name == "--version":
+            from importlib.metadata import version
+
+            print(f"oko {version('oko_jax')}")
+        elif name in COMMANDS:
+            _run(name, rest)
+        else:
+            raise InputError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+
+
+def _usage() -> str:
+    lines = [f"  {name:<11}{summary}" for name, summary in COMMANDS.items()]
+    ending = "`oko COMMAND --help` lists a command's options."
+    return "\n".join(["usage: oko COMMAND ...", "", *lines, "", ending])
+
+
+def _run(name: str, args: Sequence[str]) -> None:
+    import tyro
+
+    command = import_module(f"{__name__}.{name}")
+    style = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    options = tyro.cli(
+        command.Options, args=args, prog=f"oko {name}", description=COMMANDS[name], config=style
+    )
+    command.run(options)
