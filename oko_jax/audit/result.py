@@ -31,6 +31,10 @@ class Labelled(NamedTuple):
     weights: np.ndarray | None
     groups: np.ndarray | None
 
+    @property
+    def weighting(self) -> dict[str, Any]:
+        return {"sample_weight": self.weights}
+
 
 class ClassResult(NamedTuple):
     """`observed` is the total weight of the `examples`, and `expected` that of the probability."""
@@ -131,8 +135,8 @@ def audit(
         raise InputError(f"{len(names)} class names were given for {count} classes")
     positive = _positive_class(data, positive_class)
 
-    pair, weighted = (data.probs, data.labels), {"sample_weight": data.weights}
-    resampling = {"groups": data.groups, "seed": seed, **weighted}
+    pair, weighted = (data.probs, data.labels), data.weighting
+    resampling: dict[str, Any] = {"groups": data.groups, "seed": seed, **weighted}
     measures = ("accuracy", "overconfidence", "ece", "nll", "brier")
     intervals = metrics.bootstrap(*pair, measures, **resampling)
     ruled_out = arrays.take_columns(*pair) < inputs.PROBABILITY_FLOOR
@@ -219,7 +223,7 @@ def _exact_nll(
 
 
 def _class_results(data: Labelled, names: list[str]) -> list[ClassResult]:
-    pair, weighted = (data.probs, data.labels), {"sample_weight": data.weights}
+    pair, weighted = (data.probs, data.labels), data.weighting
     # The second of two classes mirrors the first, so it is no further chance of a false alarm.
     false_alarms = _CLASS_FALSE_ALARMS / (1 if len(names) == 2 else len(names))
 

@@ -29,6 +29,7 @@ class Options:
 
 def run(options: Options) -> None:
     inputs = (options.calibrator, options.predictions, options.columns.labels, options.policy.costs)
+    options.policy.check()
     check_output_name(options.out)
     check_output(options.out, options.overwrite, *inputs)
     bundle = Bundle.load(options.calibrator)

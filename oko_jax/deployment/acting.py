@@ -30,7 +30,8 @@ class Policy:
     costs: Path | None = None
     """Add least-cost decisions, from a CSV with a row per true class and a column per action."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Refuse options that make no sense, which a command does before any long work."""
         if self.per_class and self.coverage is None:
             raise InputError("--per-class needs --coverage, such as --coverage 0.9")
         if self.coverage is not None and not 0 < self.coverage < 1:
@@ -62,6 +63,7 @@ def act(
 
     Without a shift, sets cover rows with the frequencies `sets_prior`, or else `conformal`'s own.
     """
+    policy.check()
     costs = read_costs(policy.costs, class_names) if policy.costs else None
     if policy.coverage is not None and conformal is None:
         raise InputError("prediction sets need held-out scores: fit with `oko calibrate`")

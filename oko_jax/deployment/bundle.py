@@ -107,4 +107,5 @@ class Bundle:
 
 def _saved_columns(saved: Mapping[str, Any]) -> Columns:
     options: dict[str, Any] = {name: saved[name] and str(saved[name]) for name in _ONE_NAME}
-    return Columns(**options, **{name: tuple(map(str, saved[name])) for name in _MANY_NAMES})
+    options |= {name: tuple(map(str, saved[name])) for name in _MANY_NAMES}
+    return Columns(**options)

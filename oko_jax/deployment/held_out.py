@@ -118,8 +118,8 @@ def _frequencies(labels: np.ndarray, weights: np.ndarray | None, classes: int) -
 
 def _compare(predictions: Predictions, after: np.ndarray, folds: int, seed: int) -> HeldOut:
     before, labels = predictions.probs, predictions.labels
-    weights = {"sample_weight": predictions.weights}
-    options = {"groups": predictions.groups, "seed": seed, **weights}
+    weights: dict[str, Any] = {"sample_weight": predictions.weights}
+    options: dict[str, Any] = {"groups": predictions.groups, "seed": seed, **weights}
     result = audit(
         after,
         labels,
@@ -130,7 +130,7 @@ def _compare(predictions: Predictions, after: np.ndarray, folds: int, seed: int)
     changes = metrics.paired_bootstrap(after, before, labels, _MEASURES, **options)
     scores = {name: getattr(metrics, name)(before, labels, **weights) for name in _MEASURES}
     if result.positive_class is not None:
-        positive = {"of_class": result.positive_class}
+        positive: dict[str, Any] = {"of_class": result.positive_class}
         paired = metrics.paired_bootstrap(after, before, labels, "ece", **positive, **options)
         changes["positive_class_ece"] = paired["ece"]
         scores["positive_class_ece"] = metrics.ece(before, labels, **positive, **weights)

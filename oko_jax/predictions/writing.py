@@ -1,7 +1,7 @@
 """Write predictions so that `read_predictions` reads them back."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def write_predictions(
     as_npz = Path(path).suffix.lower() == ".npz"
     results = {
         "predicted": names[top],
-        "prediction_set": sets if as_npz or sets is None else _listed(sets, names.tolist()),
+        "prediction_set": sets if as_npz or sets is None else _listed(sets, names),
         "decision": decisions,
     }
     results = {
@@ -63,11 +63,11 @@ def _unused(name: str, taken: Mapping[str, Any]) -> str:
     return next(free for free in (name, *numbered) if free not in taken)
 
 
-def _listed(sets: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def _listed(sets: np.ndarray, names: np.ndarray) -> np.ndarray:
     packed = np.ascontiguousarray(np.packbits(sets, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()
     _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    texts = [SET_SEPARATOR.join(names[k] for k in np.flatnonzero(sets[row])) for row in first]
+    texts = [SET_SEPARATOR.join(names[sets[row]]) for row in first]
     return np.array(texts, object)[codes]
 
 

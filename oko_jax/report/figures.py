@@ -74,8 +74,9 @@ def _compact(count: float) -> str:
 def plot_ecdf(errors: Mapping[str, Any], ax: Axes | None = None, title: str = "") -> Axes:
     """For each named set of utility calibration errors, the share at or below each value."""
     ax = axis_or_new(ax)
+    unmarked: dict[str, Any] = {"marker": ""}
     lines = [
-        ax.ecdf(np.asarray(values), label=name, **series_style(index) | {"marker": ""})
+        ax.ecdf(np.asarray(values), label=name, **series_style(index) | unmarked)
         for index, (name, values) in enumerate(errors.items())
     ]
     add_legend(ax, lines, list(errors), loc="lower right")

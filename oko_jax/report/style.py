@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from matplotlib.ticker import LogFormatterMathtext, NullFormatter, StrMethodFormatter
 
@@ -31,7 +32,7 @@ _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GUIDE_COLOR,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "grid.color": "#E8EAED",
     "text.parse_math": False,
     "text.usetex": False,
