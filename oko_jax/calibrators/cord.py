@@ -127,14 +127,14 @@ class _Rivals:
 
     def __init__(self, calibrated: Array, top: Array, confidence: Array) -> None:
         xp = namespace(calibrated, top)
-        probs = xp.array(arrays.for_row_reductions(calibrated), dtype=float)
-        classes = probs.shape[1]
-        keeps_top = arrays.row_argmax(probs) == top
-        share = _uniform_share(probs)
+        calibrated = arrays.for_row_reductions(calibrated)
+        keeps_top = arrays.row_argmax(calibrated) == top
+        share = _uniform_share(calibrated)
+        probs = xp.array(calibrated, dtype=float)
         # Without a zero the sum below is positive, and every label has a finite loss.
         if xp is not np or share.any():
             probs *= (1 - share)[:, None]
-            probs += (share / classes)[:, None]
+            probs += (share / probs.shape[1])[:, None]
         self.probs = _with_top(probs, top, 0)
         doubt = arrays.row_sum(self.probs)
         self.doubts = Doubts(
@@ -186,10 +186,12 @@ def _top_class(original: Array) -> tuple[Array, Array]:
 
 
 def _uniform_share(probs: Array) -> Array:
-    # A subnormal number counts as a zero: dividing by it overflows.
-    smallest = arrays.widen(probs.min(axis=1))
     xp = namespace(probs)
-    return xp.where(smallest < xp.finfo(smallest.dtype).tiny, _UNIFORM_SHARE, 0.0)
+    # A subnormal number counts as a zero: dividing by it overflows.
+    tiny = xp.finfo(xp.result_type(float)).tiny
+    if xp is np and probs.min() >= tiny:
+        return np.zeros(len(probs))
+    return xp.where(probs.min(axis=1) < tiny, _UNIFORM_SHARE, 0.0)
 
 
 def _shifted_doubt(eta: Array, doubts: Doubts) -> Array:
