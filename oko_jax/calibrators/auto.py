@@ -22,7 +22,7 @@ from oko_jax.metrics.scores import row_nll
 
 # A Student t prior on log T: narrow, so that a few rows barely move T from 1, and heavy-tailed,
 # so that clear evidence moves it any distance.
-_PRIOR_WIDTH, _PRIOR_DEGREES = 0.16, 4
+_PRIOR_WIDTH, _PRIOR_DEGREES = 0.25, 4
 _LUCK = 4.0  # nats; one useless parameter gains this much less than once in 200 fits
 _ZERO_ROWS = 0.01  # an exact zero is raised as if this many rows had been uniform
 _CLEAR_COST = 0.03  # the share of the NLL that keeping the top-1 may cost

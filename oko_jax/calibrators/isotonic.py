@@ -10,6 +10,7 @@ from oko_jax.calibrators.temperature import fit_ts_by_brier
 from oko_jax.metrics.inputs import Scores
 
 _TIE_BREAK = 1e-9
+_ROUNDING = 4e-15  # probabilities this close, in ratio, are a tie that a softmax has split
 _UNIFORM_SHARE = 2.0**-22  # the least that keeps a float32 probability off both 0 and 1
 
 
@@ -84,15 +85,17 @@ def _curve(
     """
     from scipy.optimize import isotonic_regression
 
-    if row_weights is None:
-        rises, hits = np.unique(positives, return_counts=True)
+    rises = np.sort(positives)
+    lowest_equal = rises * (1 - _ROUNDING)
+    firsts = np.flatnonzero(lowest_equal > np.concatenate([[-1], rises[:-1]]))
+    if row_weights is None or positive_weights is None:
+        hits = np.diff(firsts, append=len(rises))
     else:
-        rises, groups = np.unique(positives, return_inverse=True)
-        hits = np.bincount(groups, positive_weights)
+        hits = np.add.reduceat(positive_weights[positives.argsort()], firsts)
         order = values.argsort()
         order //= len(values) // len(row_weights)
     values.sort()
-    starts = values.searchsorted(rises)
+    starts = values.searchsorted(lowest_equal[firsts])
     if not len(starts) or starts[0] > 0:
         starts, hits = np.concatenate([[0], starts]), np.concatenate([[0], hits])
     edges = np.concatenate([starts, [len(values)]])

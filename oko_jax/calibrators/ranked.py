@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from oko_jax import arrays
 from oko_jax.arrays import Array
@@ -60,18 +61,19 @@ def fit_mcct_i(sample: Sample, *, ranks: int | None = None) -> Sample:
         loss, *gradient = sweep(terms, blocks)
         return loss, (_from_top(np.array(gradient)) * units).ravel()
 
-    found = minimize(
-        objective,
-        (start / units).ravel(),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds((low / units).ravel(), (high / units).ravel()),
-        options={
-            "maxiter": _MAX_ITERATIONS,
-            "ftol": 10 * np.finfo(dtype).eps ** 1.25,
-            "gtol": 1e-8,
-        },
-    )
+    with threadpool_limits(1, "blas"):  # SciPy's idle threads would starve the sweeps
+        found = minimize(
+            objective,
+            (start / units).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=Bounds((low / units).ravel(), (high / units).ravel()),
+            options={
+                "maxiter": _MAX_ITERATIONS,
+                "ftol": 10 * np.finfo(dtype).eps ** 1.25,
+                "gtol": 1e-8,
+            },
+        )
     scales, biases = (found.x.reshape(2, -1) * units).cumsum(axis=1)
     return sample.then(Ranked(scale * scales, biases))
 

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oko_jax.calibrators.sample import Block, Sample, nll_in_place, softmax_in_place, sweep
+from oko_jax.calibrators.sample import (
+    Block,
+    Sample,
+    nll_in_place,
+    one_blas_thread,
+    softmax_in_place,
+    sweep,
+)
 from oko_jax.calibrators.solvers import Preconditioner, minimise
 from oko_jax.calibrators.steps import finite_logits
 
@@ -39,13 +46,15 @@ class SoftmaxRegression:
     """
 
     def __init__(self, sample: Sample, matrix: bool) -> None:
-        self.blocks = sample.blocks(finite_logits)
+        # Each block yields a C x C gradient, which must stay small beside the block.
+        self.blocks = sample.blocks(finite_logits, 8 * sample.classes if matrix else 1)
         self.matrix, self.classes = matrix, sample.classes
         self.dtype = self.blocks[0].values.dtype
         classes = np.arange(self.classes)
         self.diagonal = classes, classes if matrix else np.zeros_like(classes)
         self.identity = np.zeros((self.classes, self.classes + 1 if matrix else 2))
         self.identity[self.diagonal] = 1
+        self.is_shared = np.array([matrix] * (self.identity.shape[1] - 1) + [True])  # by column
 
     def fit(
         self, penalty: Penalty, scale: float = 1.0, tolerance: float | None = None
@@ -53,6 +62,9 @@ class SoftmaxRegression:
         """The weights and bias, searched from `scale` times the identity."""
         ridge = np.full_like(self.identity, penalty.off_diagonal)
         ridge[self.diagonal], ridge[:, -1] = penalty.diagonal, penalty.bias
+        # Along a change that all classes share, the softmax is flat and only the penalty bends.
+        stiffness = np.where(self.is_shared, 2 * ridge.sum(axis=0), 0)
+        compliance = 1 / np.where(stiffness > 0, stiffness, np.inf)
 
         def objective(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
             offset = coefficients - self.identity
@@ -64,12 +76,14 @@ class SoftmaxRegression:
 
         def preconditioner_at(coefficients: np.ndarray) -> Preconditioner:
             self.curvature = self._curvature(coefficients)
-            return _preconditioner(self.curvature, penalty, self.diagonal)
+            precondition = _preconditioner(self.curvature, penalty, self.diagonal)
+            return lambda gradient: precondition(gradient) + compliance * gradient.sum(axis=0)
 
         is_single = self.dtype == np.float32
         noise = 2e-7 if is_single else 1e-15
         tolerance = tolerance or (2e-9 if is_single else 1e-13)
-        found = minimise(objective, scale * self.identity, preconditioner_at, tolerance, noise)
+        with one_blas_thread():
+            found = minimise(objective, scale * self.identity, preconditioner_at, tolerance, noise)
         return (found[:, :-1] if self.matrix else found[:, 0]).copy(), found[:, -1].copy()
 
     def degrees_of_freedom(self, penalty: Penalty) -> float:
@@ -102,9 +116,10 @@ class SoftmaxRegression:
                 return loss, slopes.T @ block.values, np.einsum("ij->j", slopes)
             return loss, np.einsum("ij,ij->j", slopes, block.values), np.einsum("ij->j", slopes)
 
-        # Matrix products bring their own threads.
-        loss, *gradient = sweep(terms, self.blocks, threads=not self.matrix)
-        return float(loss), np.column_stack(gradient)
+        loss, *columns = sweep(terms, self.blocks)
+        gradient = np.column_stack(columns)
+        # Over the classes, the gradient for a shared input sums to 0, but for rounding.
+        return float(loss), gradient - self.is_shared * gradient.mean(axis=0)
 
     def _curvature(self, coefficients: np.ndarray) -> _Curvature:
         coefficients = coefficients.astype(self.dtype)
@@ -123,7 +138,7 @@ class SoftmaxRegression:
                 return own
             return [*own, mass.T @ logits, (logits * mass.sum(axis=1, keepdims=True)).T @ logits]
 
-        mass, own_sum, own_square, *across = sweep(moments, self.blocks, threads=not self.matrix)
+        mass, own_sum, own_square, *across = sweep(moments, self.blocks)
         mass = mass + _TINY
         if not self.matrix:
             return _Curvature(mass, own_sum, own_square)

@@ -1,9 +1,12 @@
 """The labelled rows that a calibrator is fitted on, and the blocks that its solver sweeps."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from oko_jax import arrays
 from oko_jax.calibrators.steps import Step, run_steps, widened
@@ -80,10 +83,9 @@ class Sample(NamedTuple):
     def current(self, rows: slice) -> Scores:
         return run_steps(self.steps, self.raw(rows))
 
-    def over_rows(self, function: Callable[[slice], Any]) -> list[Any]:
-        return arrays.in_threads(
-            function, arrays.row_blocks(*self.scores.values.shape, _SWEEP_CELLS)
-        )
+    def over_rows(self, function: Callable[[slice], Any], least_rows: int = 1) -> list[Any]:
+        cells = max(_SWEEP_CELLS, least_rows * self.classes)
+        return arrays.over_blocks(function, self.scores.values, cells)
 
     def probs(self, order: Any = "C") -> np.ndarray:
         """The current probabilities, whole and in float64."""
@@ -91,7 +93,7 @@ class Sample(NamedTuple):
         self.over_rows(lambda rows: probs.__setitem__(rows, self.current(rows).probs()))
         return probs
 
-    def blocks(self, features: Callable[[Scores], np.ndarray]) -> list[Block]:
+    def blocks(self, features: Callable[[Scores], np.ndarray], least_rows: int = 1) -> list[Block]:
         """`features` of the current scores, stored so that a sweep stays in cache."""
         values, are_logits = self.scores
         dtype = np.float32 if values.size >= _FLOAT32_FROM_CELLS else np.float64
@@ -107,7 +109,7 @@ class Sample(NamedTuple):
             cells = labels * len(table) + index if order == "F" else index * self.classes + labels
             return Block(table, cells, self.weights[rows])
 
-        return self.over_rows(build)
+        return self.over_rows(build, least_rows)
 
 
 def check_amount(value: Any, name: str) -> float:
@@ -117,18 +119,18 @@ def check_amount(value: Any, name: str) -> float:
     return float(value)
 
 
-def sweep(
-    function: Callable[[Block], Sequence[Any]], blocks: Sequence[Block], threads: bool = True
-) -> list[Any]:
+def sweep(function: Callable[[Block], Sequence[Any]], blocks: Sequence[Block]) -> list[Any]:
     """The float64 totals, over all blocks, of the numbers or arrays that `function` gives."""
-    if threads:
-        parts = arrays.in_threads(function, blocks)
-        return [np.sum(column, axis=0, dtype=float) for column in zip(*parts, strict=True)]
-    totals = [np.array(part, float) for part in function(blocks[0])]
-    for block in blocks[1:]:
-        for total, part in zip(totals, function(block), strict=True):
-            total += part
-    return totals
+    parts = arrays.in_threads(function, blocks)
+    return [np.add.reduce(column, dtype=float) for column in zip(*parts, strict=True)]
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For sweeps that multiply matrices: BLAS's own threads would spin and starve the sweep's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def exp_in_place(shifted: np.ndarray) -> np.ndarray:
