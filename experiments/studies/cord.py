@@ -1,9 +1,7 @@
 """The `cord` study: what does it cost, or gain, to keep every top-1 prediction when calibrating?"""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -14,15 +12,19 @@ from rich.progress import track
 
 from experiments.studies.cord_protocol import COMPARED, Row, Split, needs_repair
 from experiments.studies.shift import Shift, ShiftKind, make_shift, read_shift
-from experiments.studies.sources import Source, check_out_folder, load_sources
+from experiments.studies.sources import (
+    Source,
+    check_calibrator_names,
+    check_out_folder,
+    load_sources,
+    save_study,
+)
 from oko_jax import calibrators, metrics
-from oko_jax.csv_files import write_csv
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import check_count
 from oko_jax.predictions import Columns
 from oko_jax.report.cord_study import SourceFindings, headline_table, study_page
 from oko_jax.report.tables import print_table
-from oko_jax.storage import write_json
 
 _SETTING = ["source", "split", "calibration_share", "calibration_rows", "severity"]
 
@@ -81,17 +83,17 @@ def main(args: list[str]) -> None:
         ),
         strict=True,
     )
-    _save(options, pd.concat(results), findings)
+    intervals = pd.concat(each.intervals for each in findings)
+    save_study(
+        options.out, options, {"results.csv": pd.concat(results), "intervals.csv": intervals}
+    )
+    study_page(findings).write(options.out / "report.html")
     print_table(headline_table(findings))
     print(f"Report: {options.out / 'report.html'}")
 
 
 def _calibrator_names(options: Options) -> list[str]:
-    names = list(dict.fromkeys([*options.calibrators, *(["adats"] if options.adats else [])]))
-    for name in names:
-        if name not in calibrators.NAMES:
-            known = ", ".join(calibrators.NAMES)
-            raise InputError(f"no calibrator is called {name!r}; choose from {known}")
+    names = check_calibrator_names([*options.calibrators, *(["adats"] if options.adats else [])])
     if not any(map(needs_repair, names)):
         changing = ", ".join(filter(needs_repair, calibrators.NAMES))
         raise InputError(f"CORD has nothing to repair; add a calibrator from {changing}")
@@ -151,13 +153,3 @@ def _reductions(results: pd.DataFrame) -> pd.DataFrame:
     """Direct minus repaired, for each fit. For TPCR that is the direct output's own."""
     paired = results.set_index(["repair", *_SETTING, "calibrator"])[[*COMPARED, "tpcr"]]
     return paired.xs("direct") - paired.xs("cord")
-
-
-def _save(options: Options, results: pd.DataFrame, findings: Sequence[SourceFindings]) -> None:
-    intervals = pd.concat(each.intervals for each in findings)
-    for name, table in {"results.csv": results, "intervals.csv": intervals}.items():
-        write_csv(options.out / name, {column: table[column].to_numpy() for column in table})
-    versions = {package: version(package) for package in ("oko_jax", "numpy", "scipy")}
-    config = {"options": asdict(options), "versions": versions}
-    write_json(options.out / "config.json", config)
-    study_page(findings).write(options.out / "report.html")

@@ -1,6 +1,5 @@
 """The CORD paper's protocol: fit on half of the rows, and score each repair on the others."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ from experiments.studies.shift import Shift, held_out
 from experiments.studies.sources import Source
 from oko_jax import arrays, calibrators, metrics
 from oko_jax.calibrators.cord import Cord, fit_cord, independent_repair, minimal_repair
-from oko_jax.errors import InputError
 
 Row = dict[str, Any]
 
@@ -104,19 +102,9 @@ class Split:
 def _fit_all(names: Sequence[str], rows: Source) -> dict[str, Fitted]:
     fitted = {}
     for name in names:
-        try:
-            calibrator = calibrators.fit(
-                name,
-                labels=rows.labels,
-                sample_weight=rows.weights,
-                class_names=rows.class_names,
-                **rows.scores,
-            )
-        except InputError as error:
-            warnings.warn(f"{name} is left out: {error}", stacklevel=2)
-            continue
-        direct = calibrator.predict_proba(**rows.scores)
-        fitted[name] = Fitted(calibrator, fit_cord(rows.probs, direct, rows.weights))
+        if calibrator := rows.fit(name):
+            direct = calibrator.predict_proba(**rows.scores)
+            fitted[name] = Fitted(calibrator, fit_cord(rows.probs, direct, rows.weights))
     return fitted
 
 

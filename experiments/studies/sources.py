@@ -1,21 +1,25 @@
-"""The predictions that the post-hoc studies run on: files, finished `oko` studies, or a demo."""
+"""What the post-hoc studies share: the predictions that they run on, and their output folder."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
-from oko_jax import metrics
-from oko_jax.csv_files import open_csv
+from oko_jax import calibrators, metrics
+from oko_jax.csv_files import open_csv, write_csv
 from oko_jax.data import Examples, load_dataset, split_for_study
 from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, read_predictions
+from oko_jax.storage import write_json
 
 MIN_ROWS = 20
 Scores = dict[str, Any]  # {"probs": [N, C]} or {"logits": [N, C]}, passed on as keywords
@@ -53,6 +57,15 @@ class Source:
         weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
         scores = {kind: values[rows] for kind, values in self.scores.items()}
         return type(self)(self.name, scores, self.labels[rows], self.class_names, weights, groups)
+
+    def fit(self, name: str, **options: Any) -> calibrators.Calibrator | None:
+        """The calibrator fitted on these rows; None, with a warning, if it does not suit them."""
+        rows = {"labels": self.labels, "sample_weight": self.weights, **self.scores}
+        try:
+            return calibrators.fit(name, class_names=self.class_names, **rows, **options)
+        except InputError as error:
+            warnings.warn(f"{name} is left out: {error}", stacklevel=2)
+            return None
 
     def split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of a calibration half and an evaluation half, shuffled. Groups stay whole."""
@@ -106,6 +119,23 @@ def read_source(file: Path, columns: Columns | None = None) -> Source:
     return Source(
         file.stem, found.scores, found.labels, found.class_names, found.weights, found.groups
     )
+
+
+def check_calibrator_names(names: Sequence[str]) -> list[str]:
+    """The names in their order, each once."""
+    for name in names:
+        if name not in calibrators.NAMES:
+            known = ", ".join(calibrators.NAMES)
+            raise InputError(f"no calibrator is called {name!r}; choose from {known}")
+    return list(dict.fromkeys(names))
+
+
+def save_study(out: Path, options: Any, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write each table under its file name, and the `options` dataclass as config.json."""
+    for name, table in tables.items():
+        write_csv(out / name, {column: table[column].to_numpy() for column in table})
+    versions = {package: version(package) for package in ("oko_jax", "numpy", "scipy")}
+    write_json(out / "config.json", {"options": asdict(options), "versions": versions})
 
 
 def check_out_folder(out: Path, first_columns: Sequence[str]) -> None:

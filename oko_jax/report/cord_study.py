@@ -1,7 +1,7 @@
 """The page of the `cord` study."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,9 @@ def study_page(findings: Sequence[SourceFindings]) -> Page:
             f"source's predictions, and {_percent(after)} after repair.",
         ],
     )
-    page.table(headline_table(findings))
+    # A zero-width space lets the long names of runs wrap.
+    wrapping = [replace(each, name=each.name.replace("_", "_\u200b")) for each in findings]
+    page.table(headline_table(wrapping))
     for each in findings:
         _add_source(page, each)
     return page

@@ -94,3 +94,10 @@ def test_bad_sources_name_their_cause(study):
     ]:
         with pytest.raises(InputError, match=message):
             load_sources(paths, runs)
+
+
+def test_a_calibrator_too_large_to_fit_is_left_out_with_a_warning():
+    logits = np.random.default_rng(0).normal(size=(30, 1000))
+    source = Source("wide", {"logits": logits}, logits.argmax(axis=1), tuple(map(str, range(1000))))
+    with pytest.warns(UserWarning, match="ms is left out"):
+        assert source.fit("ms") is None
