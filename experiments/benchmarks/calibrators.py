@@ -6,10 +6,12 @@ It needs the `bench` extra. Times include input checks. Each peer gets the input
 works on, ready made, and both fits are scored by one function in float64.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +35,8 @@ class Peer(NamedTuple):
     name: str
     fit: Callable[[Synthetic], Any]
     predict: Callable[[Any, Synthetic], np.ndarray]
-    slow: bool = False  # at the two large sizes it is far from the fastest, and takes long
+    dtype: Any = np.float32
+    most_cells: float = math.inf  # beyond this it takes too long to run by default
 
 
 class PeerResult(NamedTuple):
@@ -93,19 +96,18 @@ def _sklearn_isotonic() -> Peer:
 
     def predict(curves: Any, data: Synthetic) -> np.ndarray:
         pairs = zip(curves, data.probs.T, strict=True)
-        levels = np.array([curve.predict(column) for curve, column in pairs], float).T
-        return levels / levels.sum(axis=1, keepdims=True)
+        return np.transpose([curve.predict(column) for curve, column in pairs])
 
-    return Peer("scikit-learn", fit, predict)
+    # Given float32, it pools values within 1e-6 of each other, which is another problem.
+    return Peer("scikit-learn", fit, predict, float)
 
 
-def _netcal(module: str, name: str) -> Peer:
+def _netcal(module: str, name: str, most_cells: float = math.inf) -> Peer:
     def fit(data: Synthetic) -> Any:
-        from importlib import import_module
-
         return getattr(import_module(f"netcal.{module}"), name)().fit(data.probs, data.labels)
 
-    return Peer("netcal", fit, lambda fitted, data: fitted.transform(data.probs), slow=True)
+    # Given float32, its scaling methods return at once without having fitted anything.
+    return Peer("netcal", fit, lambda fitted, data: fitted.transform(data.probs), float, most_cells)
 
 
 PEERS = {
@@ -117,7 +119,7 @@ PEERS = {
     "ets": [_probmetrics("ETSCalibrator")],
     "vs": [
         _probmetrics_on_logits("VectorScalingCalibrator"),
-        _netcal("scaling", "LogisticCalibration"),
+        _netcal("scaling", "LogisticCalibration", most_cells=10**5),
     ],
     "ms": [_probmetrics_on_logits("MatrixScalingCalibrator")],
     "svs": [_probmetrics("SVSCalibrator")],
@@ -132,7 +134,7 @@ class Options:
     """Rows x classes."""
     methods: tuple[str, ...] = (*PEERS, "auto", *_WITHOUT_PEERS)
     all_peers: bool = False
-    """Also run netcal at the large sizes."""
+    """Also run netcal's vector scaling beyond the smallest size."""
     peers: bool = True
     """Without them, only this project's times and memory are measured."""
 
@@ -162,8 +164,9 @@ def _run_peer(method: str, peer: Peer, data: Synthetic) -> PeerResult:
     import torch
 
     peer.fit(timing.synthetic_predictions(200, 3))  # so that no import is timed
+    data = data._replace(probs=data.probs.astype(peer.dtype, copy=False))
     fit, cores = partial(peer.fit, data), torch.get_num_threads()
-    timings = [timing.time_call(fit)]
+    timings = [timing.time_call(fit, budget=0.5)]
     if data.logits.size <= _LARGE_CELLS:  # where threads can cost a peer more than they save
         with threadpool_limits(1):
             torch.set_num_threads(1)
@@ -196,9 +199,9 @@ def _measure(method: str, data: Synthetic, peers: Callable[[str], list[PeerResul
 
 
 def _peer_results(data: Synthetic, options: Options, method: str) -> list[PeerResult]:
-    runs_slow = options.all_peers or data.logits.size <= _LARGE_CELLS
+    cells = 0 if options.all_peers else data.logits.size
     peers = PEERS.get(method, []) if options.peers else []
-    return [_run_peer(method, peer, data) for peer in peers if runs_slow or not peer.slow]
+    return [_run_peer(method, peer, data) for peer in peers if cells <= peer.most_cells]
 
 
 def _rows(options: Options) -> Iterator[list[str]]:

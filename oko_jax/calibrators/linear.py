@@ -1,6 +1,7 @@
 """Calibrators that are softmax regressions: VS, MS, SVS, SMS and Dirichlet."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,15 @@ def fit_dirichlet(sample: Sample, *, penalty: float = 1e-3, bias_penalty: float 
 
 def _fit_unpenalised(sample: Sample, matrix: bool) -> Sample:
     scale = starting_scale(sample)
-    return sample.then(Affine(*SoftmaxRegression(sample, matrix).fit(Penalty(), scale)))
+    regression = SoftmaxRegression(sample, matrix)
+    step = Affine(*regression.fit(Penalty(), scale))
+    if regression.separates:
+        warnings.warn(
+            "the fit classifies every calibration row rightly, so it will be overconfident on "
+            f"new rows. Use more rows, or the method {'sms' if matrix else 'svs'!r} or 'auto'",
+            stacklevel=5,
+        )
+    return sample.then(step)
 
 
 def _fit_structured(sample: Sample, strength: float, matrix: bool) -> Sample:

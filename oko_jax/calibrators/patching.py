@@ -10,7 +10,7 @@ from oko_jax.arrays import Array
 from oko_jax.calibrators.sample import Sample, check_amount
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import PROBABILITY_FLOOR, Scores, check_count
-from oko_jax.metrics.utilities import Utility, utility_family
+from oko_jax.metrics.utilities import Utility, expected_payoffs, utility_family
 from oko_jax.metrics.utility import worst_interval, worst_intervals
 
 _SLACK = 1e-12  # an interval ends on a row's own value, which rounding must not push outside
@@ -59,16 +59,15 @@ def fit_patching(
         errors = worst_intervals(probs, labels, pool, sample_weight=weights).error
         # Mirror-image utilities tie, and rounding should not choose between them.
         worst = int((errors >= errors.max() - _SLACK).argmax())
-        predicted, payoffs = pool[worst].predicted(probs), pool[worst].payoffs(probs)
-        realised = arrays.take_columns(payoffs, labels)
+        predicted, realised, squares = _payoffs(pool[worst], probs, labels)
         interval = worst_interval(predicted, realised, weights)
         low, high = interval.low - _SLACK, interval.high + _SLACK
         inside = sample.weights * ((predicted >= low) & (predicted <= high))
         bias = (inside * (realised - predicted)).sum()
         if abs(bias) <= max(tolerance, _SLACK):
             break
-        rate = bias / (inside * arrays.row_dot(payoffs, payoffs)).sum()
-        probs = _patch(probs, pool[worst], low, high, rate)
+        rate = bias / (inside * squares).sum()
+        _patch_in_place(probs, pool[worst], low, high, rate)
         rounds.append((used.setdefault(worst, len(used)), low, high, rate))
     members, *columns = np.reshape(rounds, (-1, 4)).T
     tables = [pool[index].table.ravel() for index in used]
@@ -93,6 +92,24 @@ def _unflatten(kind: str, table: np.ndarray, classes: int) -> Utility:
     if kind in ("class", "top"):
         return Utility(kind, np.array(int(table.item())))
     return Utility(kind, table.reshape(classes, -1) if kind == "gain" else table)
+
+
+def _payoffs(utility: Utility, probs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Per row: the predicted payoff, the realised one, and the sum of all squared payoffs."""
+
+    def evaluate(rows: slice) -> tuple[np.ndarray, ...]:
+        payoffs = utility.payoffs(probs[rows])
+        realised = arrays.take_columns(payoffs, labels[rows])
+        return expected_payoffs(probs[rows], payoffs), realised, arrays.row_dot(payoffs, payoffs)
+
+    return arrays.join_blocks(arrays.over_blocks(evaluate, probs))
+
+
+def _patch_in_place(probs: np.ndarray, utility: Utility, *patch: float) -> None:
+    def move(rows: slice) -> None:
+        _patch(probs[rows], utility, *patch)
+
+    arrays.over_blocks(move, probs)
 
 
 def _patch(probs: Array, utility: Utility, low: float, high: float, rate: float) -> Array:

@@ -1,5 +1,6 @@
 """Ridge softmax regression on a classifier's own logits, with a preconditioner that suits them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from oko_jax.calibrators.steps import finite_logits
 
 _JITTER = 1e-5  # above the rounding of float32 moments, so that every curvature stays positive
 _TINY = 1e-30
+_MAX_DOUBLINGS = 8
 
 
 class Penalty(NamedTuple):
@@ -42,13 +44,15 @@ class _Curvature(NamedTuple):
 class SoftmaxRegression:
     """Coefficients are [C, 2] (vector) or [C, C + 1] (matrix), with the bias last.
 
-    After a fit, `nll` and `curvature` are the last ones that it computed.
+    After a fit, `nll` and `curvature` are the last ones that it computed, and `separates`
+    tells whether the optimum lies at infinity.
     """
 
     def __init__(self, sample: Sample, matrix: bool) -> None:
         # Each block yields a C x C gradient, which must stay small beside the block.
         self.blocks = sample.blocks(finite_logits, 8 * sample.classes if matrix else 1)
         self.matrix, self.classes = matrix, sample.classes
+        self.least_weight = sample.weights.min()
         self.dtype = self.blocks[0].values.dtype
         classes = np.arange(self.classes)
         self.diagonal = classes, classes if matrix else np.zeros_like(classes)
@@ -82,8 +86,16 @@ class SoftmaxRegression:
         is_single = self.dtype == np.float32
         noise = 2e-7 if is_single else 1e-15
         tolerance = tolerance or (2e-9 if is_single else 1e-13)
+        # Below this loss every row is classified rightly, and only a penalty keeps the fit finite.
+        separated = 0.0 if ridge.any() else self.least_weight * math.log(2)
         with one_blas_thread():
-            found = minimise(objective, scale * self.identity, preconditioner_at, tolerance, noise)
+            start, low_enough = scale * self.identity, max(separated, noise)
+            found = minimise(objective, start, preconditioner_at, tolerance, noise, low_enough)
+            self.separates = self.nll < separated
+            for _ in range(_MAX_DOUBLINGS if self.separates else 0):
+                found *= 2
+                if objective(found)[0] < max(tolerance, noise):
+                    break
         return (found[:, :-1] if self.matrix else found[:, 0]).copy(), found[:, -1].copy()
 
     def degrees_of_freedom(self, penalty: Penalty) -> float:

@@ -15,7 +15,7 @@ _MAX_NEWTON_STEPS = 100
 _MAX_ITERATIONS = 500
 _MEMORY = 20
 _MAX_BACKTRACKS = 30
-_REFRESH_AT = frozenset(2**power for power in range(3, 9))
+_REFRESH_AT = (12, 24, 48, 96, 192, 384)
 
 
 def minimise_scalar(
@@ -56,11 +56,12 @@ def minimise(
     preconditioner_at: Callable[[np.ndarray], Preconditioner],
     tolerance: float,
     noise: float,
+    low_enough: float,
 ) -> np.ndarray:
     """L-BFGS on a convex loss, from an approximate inverse Hessian that is refreshed now and then.
 
-    It stops when the loss is expected to fall by less than `tolerance`. A rise of up to `noise`
-    is rounding, not overshoot.
+    It stops when the loss is `low_enough`, or is expected to fall by less than `tolerance`.
+    A rise of up to `noise` is rounding, not overshoot.
     """
     point, precondition = start, preconditioner_at(start)
     loss, gradient = objective(point)
@@ -70,7 +71,10 @@ def minimise(
             precondition = preconditioner_at(point)
         direction = -_inverse_hessian_times(gradient, history, precondition)
         slope = _dot(gradient, direction)
-        if not -slope > tolerance:
+        if loss < low_enough or not slope < 0:
+            break
+        # One sharply curved step can make the history too timid, so the preconditioner must agree.
+        if -slope < tolerance and _dot(gradient, precondition(gradient)) < 4 * tolerance:
             break
         length = 1.0
         for _ in range(_MAX_BACKTRACKS):

@@ -215,7 +215,7 @@ def _warn_of_bound(cause: str, limit: str) -> None:
     warnings.warn(
         f"{cause} on the calibration rows, so the best temperature is {limit}; it was "
         "stopped at a bound. Use more rows, or the method 'auto'",
-        stacklevel=4,
+        stacklevel=5,
     )
 
 

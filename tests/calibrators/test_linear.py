@@ -78,3 +78,10 @@ def test_mcct_reaches_the_constrained_optimum(gaussian_logits):
     assert (np.diff(fitted.steps[0]) >= 0).all()
     (top_two,) = calibrators.fit("mcct-i", labels=labels, logits=logits, ranks=2).steps
     assert not np.diff(top_two)[:, :2].any()
+
+
+def test_separable_rows_end_near_zero_loss_with_a_warning(gaussian_logits):
+    logits, labels = gaussian_logits(np.random.default_rng(0), 800, 50, 0.8)
+    with pytest.warns(UserWarning, match="every calibration row rightly"):
+        fitted = calibrators.fit("ms", labels=labels, logits=logits)
+    assert metrics.nll(fitted.predict_proba(logits=logits), labels) < 1e-6
