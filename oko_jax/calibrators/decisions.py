@@ -5,7 +5,7 @@ from typing import Any
 from oko_jax import arrays
 from oko_jax.arrays import Array, is_traced, namespace
 from oko_jax.errors import InputError
-from oko_jax.metrics.inputs import RowError, as_numbers, probs_matrix, scan_probs
+from oko_jax.metrics.inputs import RowError, as_numbers, check_probs
 
 
 def expected_costs(probs: Any, costs: Any) -> Array:
@@ -14,9 +14,8 @@ def expected_costs(probs: Any, costs: Any) -> Array:
     `costs[c, a]` is the cost of action `a` when the true class is `c`. Actions need not be
     classes: a further column can stand for "ask a person".
     """
-    probs = probs_matrix(probs)
-    costs = _check_costs(costs, probs.shape[1])
-    return arrays.join_blocks(scan_probs(lambda block: arrays.matmul(block, costs), probs))
+    probs = check_probs(probs)
+    return arrays.matmul(probs, _check_costs(costs, probs.shape[1]))
 
 
 def least_cost_decisions(probs: Any, costs: Any) -> Array:

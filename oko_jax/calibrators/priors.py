@@ -46,11 +46,13 @@ def estimate_prior(probs: Any, source: Any, sample_weight: Any = None) -> np.nda
     # in for the constraint: at the optimum the frequencies sum to 1.
     def loss_and_gradient(roots: np.ndarray) -> tuple[float, np.ndarray]:
         prior = roots**2
-        evidence = probs @ (prior / source)
-        loss = prior.sum() - weights @ np.log(evidence) - imagined @ np.log(prior)
-        return loss, 2 * roots * (1 - (weights / evidence) @ probs / source - imagined / prior)
+        # Not `@`: NumPy's and SciPy's BLAS threads, used in turn, slow each other tenfold.
+        evidence = np.einsum("nc,c->n", probs, prior / source)
+        support = np.einsum("n,nc->c", weights / evidence, probs) / source
+        loss = prior.sum() - (weights * np.log(evidence)).sum() - (imagined * np.log(prior)).sum()
+        return loss, 2 * roots * (1 - support - imagined / prior)
 
-    start = np.sqrt(weights @ probs + imagined)
+    start = np.sqrt(np.einsum("n,nc->c", weights, probs) + imagined)
     bounds = [(np.sqrt(least) / 2, None) for least in imagined]
     options = {"ftol": 1e-15, "gtol": 1e-9}
     prior = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options=options).x ** 2
