@@ -41,18 +41,29 @@ def examine(event: Forecasts, groups: np.ndarray | None, false_alarms: float) ->
     # deviations with probability 8 Q(z). The second term allows for the skew of small counts.
     tail = false_alarms / 8
     z = -NormalDist().inv_cdf(tail)
-    variance = (weights**2 * probability * (1 - probability)).sum()
-    noise = z * math.sqrt(max(variance, 0)) + z**2 / 6 * weights.max()
+    variance = max((weights**2 * probability * (1 - probability)).sum(), 0)
+    copies = design_effect(event, groups)
+    noise = z * math.sqrt(copies * variance) + z**2 / 6 * copies * weights.max()
     if groups is not None:
         noise = max(noise, _noise_between_groups(observed - expected, weights, groups, tail))
     numbers = (noise / weights.sum(), worst.low, worst.high, expected.sum(), observed.sum())
     return Finding(float(worst.error), *map(float, numbers))
 
 
+def design_effect(event: Forecasts, groups: np.ndarray | None) -> float:
+    """How many rows are worth one unrelated row, since related rows err together."""
+    if groups is None:
+        return 1.0
+    residuals = event.happened - event.probability.astype(float)
+    deviations = event.weighted(residuals - np.average(residuals, weights=event.weights))
+    apart, together = (deviations**2).sum(), (np.bincount(groups, deviations) ** 2).sum()
+    return float(together / apart) if together > apart else 1.0
+
+
 def _noise_between_groups(
     residuals: np.ndarray, weights: np.ndarray, groups: np.ndarray, tail: float
 ) -> float:
-    """Related rows err together, so the groups' totals must agree on the bias as well."""
+    """The groups' own totals must agree on the bias as well, which few groups seldom can."""
     from scipy.special import stdtrit  # slow to import, and most audits have no groups
 
     totals, sizes = np.bincount(groups, residuals), np.bincount(groups, weights)

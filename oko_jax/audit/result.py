@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oko_jax import arrays, metrics
-from oko_jax.audit.findings import Finding, examine
+from oko_jax.audit.findings import Finding, design_effect, examine
 from oko_jax.audit.verdict import Verdict, judge
 from oko_jax.errors import InputError
 from oko_jax.metrics import inputs
 from oko_jax.metrics.forecasts import Forecasts, forecasts
 
 # Together, the three checks wrongly fail a calibrated model at most 5% of the time.
-ECE_FALSE_ALARMS = 0.01
+_ECE_FALSE_ALARMS = 0.01
 _TOP_FALSE_ALARMS = 0.02
 _CLASS_FALSE_ALARMS = 0.02
 _EXACT_NLL_RESAMPLES = 200
@@ -162,12 +162,11 @@ def audit(
                     *pair, of_class=positive, **weighted
                 ),
             }
-    level = 1 - ECE_FALSE_ALARMS
     return Audit(
         data=data,
         intervals=intervals,
         scores=other_scores,
-        ece_noise=metrics.noise_floor(*pair, of_class=positive, level=level, **resampling),
+        ece_noise=_ece_noise(data, positive, seed),
         top=top,
         classes=classes,
         positive_class=positive,
@@ -220,6 +219,23 @@ def _exact_nll(
 
     options = {"resamples": _EXACT_NLL_RESAMPLES, **resampling}
     return metrics.bootstrap(data.probs, data.labels, nll, **options)["nll"]
+
+
+def _ece_noise(data: Labelled, of_class: int | None, seed: int) -> metrics.NoiseFloor:
+    options: dict[str, Any] = {"of_class": of_class, "level": 1 - _ECE_FALSE_ALARMS, "seed": seed}
+    probs, labels, weights, groups = data
+    floor = metrics.noise_floor(probs, labels, groups=groups, sample_weight=weights, **options)
+    copies = design_effect(forecasts(probs, labels, weights, of_class), groups)
+    if copies == 1:
+        return floor
+    # Resampled groups understate the noise of a rare event that happened not to occur in them.
+    rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
+    rows = np.random.default_rng(seed).permutation(rows)[: math.ceil(len(rows) / copies)]
+    weights = None if weights is None else weights[rows]
+    fewer = metrics.noise_floor(probs[rows], labels[rows], sample_weight=weights, **options)
+    if fewer.high <= floor.high:
+        return floor
+    return fewer._replace(observed=floor.observed, p_value=math.nan)
 
 
 def _class_results(data: Labelled, names: list[str]) -> list[ClassResult]:

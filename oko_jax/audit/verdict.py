@@ -16,14 +16,19 @@ _FEW_EXAMPLES = 10
 _SLIGHT_GAP = 0.01
 _SLIGHT_SHARE_OF_ERRORS = 0.1
 _WEAK_EVIDENCE = 0.05
+_SCANT_EVIDENCE = 0.1
 
 
 class Verdict(NamedTuple):
-    """The kind "calibrated" means only that these rows show nothing beyond chance."""
+    """The kind "calibrated" means only that these rows show nothing beyond chance.
+
+    It is not `conclusive` if they are too few to have shown even a large error.
+    """
 
     kind: Kind
     headline: str
     details: list[str]
+    conclusive: bool
 
     @property
     def calibrated(self) -> bool:
@@ -33,7 +38,16 @@ class Verdict(NamedTuple):
 def judge(audit: "Audit") -> Verdict:
     kind, headline = _headline(audit)
     details = [*_about_positives(audit), _about_ece(audit), *_about_classes(audit)]
-    return Verdict(kind, headline, [*details, *_cautions(audit)])
+    conclusive = kind != "calibrated" or not _is_scant(audit)
+    if not conclusive:
+        headline = f"Too little data to tell. {headline}"
+    return Verdict(kind, headline, [*details, *_cautions(audit)], conclusive)
+
+
+def _is_scant(audit: "Audit") -> bool:
+    positive = audit.positive_class
+    few_positives = positive is not None and audit.classes[positive].examples < _FEW_EXAMPLES
+    return few_positives or audit.top.noise > _SCANT_EVIDENCE
 
 
 def _headline(audit: "Audit") -> tuple[Kind, str]:
@@ -116,10 +130,8 @@ def _about_classes(audit: "Audit") -> Iterator[str]:
 def _cautions(audit: "Audit") -> Iterator[str]:
     if audit.top.noise > _WEAK_EVIDENCE and not audit.top.beyond_noise:
         unit = "rows" if audit.group_count is None else "groups"
-        yield (
-            f"With so few {unit}, over- or underconfidence of up to "
-            f"{_points(min(audit.top.noise, 1))} could go unnoticed."
-        )
+        size = f"up to {_points(audit.top.noise)}" if audit.top.noise < 0.5 else "any size"
+        yield f"With so few {unit}, over- or underconfidence of {size} could go unnoticed."
     rare = [result.name for result in audit.classes if result.examples < _FEW_EXAMPLES]
     if rare:
         yield (

@@ -1,6 +1,7 @@
 """Matching the class names in labels, column headings and options, as tools respell them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import numpy as np
 from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 
-_MISSING = ("", "na", "nan", "none", "null", "#n/a", "<na>")
+_MISSING = ("", "na", "nan", "null", "#n/a", "<na>")
 _NEGATIVE_AND_POSITIVE = (
     ("0", "1"),
     ("-1", "1"),
@@ -28,7 +29,8 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def plain(name: str) -> str:
     """Without letter case, and without the decimals that pandas gives to whole numbers."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.strip().casefold())
+    folded = unicodedata.normalize("NFC", name.strip().casefold())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)
 
 
 def _punctuation_aside(name: str) -> str:

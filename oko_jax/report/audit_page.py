@@ -5,7 +5,7 @@ from dataclasses import replace
 from oko_jax.audit import Audit, curves
 from oko_jax.report.audit_text import class_table, describe_rows, scores_table
 from oko_jax.report.figures import plot_class_errors, plot_ecdf, plot_reliability
-from oko_jax.report.page import Page
+from oko_jax.report.page import Page, Tone
 from oko_jax.report.style import panels
 from oko_jax.report.tables import shorten
 
@@ -22,7 +22,8 @@ def audit_page(audit: Audit, title: str = "Calibration audit", subtitle: str = "
     """The verdict, scores and figures. Add sections of your own before writing the page."""
     page = Page(title, ": ".join(filter(None, [subtitle, describe_rows(audit)])))
     verdict = audit.verdict
-    page.callout(verdict.headline, verdict.details, "good" if verdict.calibrated else "bad")
+    tone: Tone = "good" if verdict.calibrated else "bad"
+    page.callout(verdict.headline, verdict.details, tone if verdict.conclusive else "neutral")
     _add_reliability(page, audit)
     _add_scores(page, audit)
     _add_classes(page, audit)

@@ -88,6 +88,16 @@ def test_copies_in_one_group_are_no_further_evidence():
     assert_allclose(*widths, rtol=0.2)
 
 
+def test_calibrated_models_with_related_rows_seldom_fail():
+    def fails(logits, labels):
+        rows = np.arange(len(labels)).repeat(6)
+        return not audit(logits=logits[rows], labels=labels[rows], groups=rows).verdict.calibrated
+
+    failures = [fails(*calibrated(100, 3, seed)) for seed in range(20)]
+    failures += [fails(*rare_positives(300, 0.01, seed)) for seed in range(20)]
+    assert np.mean(failures) <= 0.05
+
+
 def test_groups_do_not_hide_a_real_fault():
     logits, labels = calibrated(3000, 3, seed=3)
     result = audit(logits=2 * logits, labels=labels, groups=np.arange(3000) // 30)
@@ -106,6 +116,7 @@ def test_weights_undo_a_thinned_class_whatever_their_scale():
 
 def test_few_rows_come_with_a_caution_and_valid_json():
     result = audit([[0.8, 0.2]] * 3, [0, 0, 0])
+    assert result.verdict.headline.startswith("Too little data to tell.")
     assert any("could go unnoticed" in line for line in result.verdict.details)
     summary = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert (summary["accuracy"], summary["auroc"]) == (1, None)

@@ -30,6 +30,7 @@ CSV_FORMS = {
     "spreadsheet": "\ufeffRun 4;;\r\n;;\r\nLabel;Prob_Cat;Prob_Dog\r\ncat;0,75;0,25\r\n"
     "DOG ;0,125;0,875\r\n;;\r\ndog;0,5;0,5\r\n",
     "percent": "label,prob_0,prob_1\nFALSE,75%,25%\nTRUE,12.5%,87.5%\nTRUE,50%,50%\n",
+    "accents": "label,prob_\u00e9,prob_e\ne\u0301,.75,.25\ne,.125,.875\ne,.5,.5\n",
     "indices": "label,prob_cat,prob_dog\n0,.75,.25\n1,.125,.875\n1,.5,.5\n",
     "from one": "label,prob_1,prob_2\n1,.75,.25\n2,.125,.875\n2,.5,.5\n",
     "unsorted": "label,prob_1,prob_0\n1,.75,.25\n0,.125,.875\n0,.5,.5\n",
