@@ -5,8 +5,11 @@ JAX is never imported here: a `jax.Array` can only arrive if the caller has impo
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -26,8 +29,12 @@ _MAX_THREADS = 8
 
 def on_device(*arrays: Array) -> bool:
     """Whether any of the arrays is a `jax.Array`, traced or not."""
-    device_array = getattr(sys.modules.get("jax"), "Array", None)
-    return device_array is not None and any(isinstance(a, device_array) for a in arrays)
+    for array in arrays:
+        # Asking JAX is slow enough to show in a metric of a few thousand rows.
+        is_plain = array is None or type(array) is np.ndarray
+        if not is_plain and isinstance(array, getattr(sys.modules.get("jax"), "Array", ())):
+            return True
+    return False
 
 
 def is_traced(array: Array) -> bool:
@@ -56,22 +63,43 @@ def row_blocks(rows: int, columns: int, cells: int = BLOCK_CELLS) -> list[slice]
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
+@cache
+def _helpers(process_id: int) -> ThreadPoolExecutor:
+    """Threads are kept, as new ones take longer to reach a free core than most jobs last."""
+    return ThreadPoolExecutor(_MAX_THREADS - 1, f"oko-{process_id}")
+
+
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order, on all cores. `np.errstate` does not reach the threads."""
+    """`function` of each item, in order, on all cores. `np.errstate` does not reach the threads.
+
+    The caller works too and never waits for a helper to start, so calls may be nested.
+    Of several errors, that of the earliest item is raised.
+    """
+    if len(items) < _MIN_ITEMS_FOR_THREADS:
+        return [function(item) for item in items]
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        with suppress(IndexError):  # nothing is left
+            while not errors:
+                index, item = waiting.popleft()
+                try:
+                    results[index] = function(item)
+                except BaseException as error:
+                    errors[index] = error
+
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS, len(items))
-    if threads < 2 or len(items) < _MIN_ITEMS_FOR_THREADS:
-        return [function(item) for item in items]
-    shares = [
-        items[len(items) * i // threads : len(items) * (i + 1) // threads] for i in range(threads)
-    ]
-
-    def run(share: Sequence[Item]) -> list[Result]:
-        return [function(item) for item in share]
-
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(run, shares[1:])
-        return run(shares[0]) + [result for share in others for result in share]
+    helpers = [_helpers(os.getpid()).submit(work) for _ in range(threads - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results[index] for index in range(len(items))]
 
 
 def over_blocks(
@@ -190,9 +218,10 @@ def sum_by(index: Array, values: Array | None, size: int) -> Array:
 
 def weighted_mean(values: Array, weights: Array | None) -> Array:
     """The mean over rows of [N] values, in working precision."""
-    if weights is None:
-        return values.mean(dtype=float)
-    return (values * weights).sum() / weights.sum()
+    if weights is not None:
+        return (values * weights).sum() / weights.sum()
+    total = namespace(values).count_nonzero(values) if values.dtype == bool else widen(values).sum()
+    return total / len(values)
 
 
 def _below_row_max(logits: Array) -> Array:

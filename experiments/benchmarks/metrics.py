@@ -1,7 +1,8 @@
 """Time the metrics beside their peers: `python -m experiments.benchmarks.metrics`.
 
 It needs the `bench` extra. Everyone starts from the same float32 probabilities, already in their
-own array type, and the times of oko_jax include its input checks.
+own array type, and the times of oko_jax include its input checks. Peers that take no matrix get
+the top label from NumPy's `argmax`, which counts towards their time.
 """
 
 import warnings
@@ -18,6 +19,7 @@ from oko_jax import metrics
 
 Call = Callable[[], Any]
 UTILITIES = 1000
+SMALL_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ def multiclass_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
             | by_torchmetrics(torchmetrics.multiclass_accuracy, average="micro")
             | by_sklearn_on_argmax(sklearn.accuracy_score),
         ),
+        "accuracy, against no peer": Race(
+            ours(metrics.accuracy), {"bare `argmax`": partial(probs.argmax, axis=1)}
+        ),
         "per-class recall": Race(
             ours(metrics.per_class_recall),
             by_torchmetrics(torchmetrics.multiclass_recall, average="none")
@@ -98,8 +103,14 @@ def multiclass_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
             ours(metrics.ece),
             by_torchmetrics(calibration_error)
             | by_probmetrics(probmetrics.CalibrationError())
-            | {"netcal": on_top_label(netcal.metrics.ECE(15).measure)}
-            | {"relplot": on_top_label(relplot.metrics.binnedECE, 15)},
+            | {"netcal": partial(netcal.metrics.ECE(15).measure, probs, labels)},
+        ),
+        "ECE, peers given the top label": Race(
+            ours(metrics.ece),
+            {
+                "netcal": on_top_label(netcal.metrics.ECE(15).measure),
+                "relplot": on_top_label(relplot.metrics.binnedECE, 15),
+            },
         ),
         "equal-mass ECE": Race(
             ours(metrics.ece, strategy="mass"),
@@ -153,7 +164,9 @@ def two_class_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
 
 
 def race_cell(race: Race, seconds: float) -> str:
-    ours = timing.time_call(race.ours, seconds).seconds
+    import torch
+
+    ours, threads = timing.time_call(race.ours, seconds).seconds, torch.get_num_threads()
     try:
         name, peer = timing.fastest(race.peers, seconds)
     except ValueError:
@@ -161,7 +174,13 @@ def race_cell(race: Race, seconds: float) -> str:
             raise
         # netcal refuses equal-mass bins whose edges are tied.
         return f"{timing.format_seconds(ours)}, {next(iter(race.peers))} fails"
-    return f"{timing.format_seconds(ours)}, **{peer.seconds / ours:.1f}x** {name}"
+    best = peer.seconds, name
+    # On small inputs PyTorch's threads can stall each other, so peers get more tries.
+    for count in (1, threads) if ours < SMALL_SECONDS else ():
+        torch.set_num_threads(count)
+        name, peer = timing.fastest(race.peers, seconds)
+        best = min(best, (peer.seconds, name))
+    return f"{timing.format_seconds(ours)}, **{best[0] / ours:.1f}x** {best[1]}"
 
 
 def linear_utility_rows(probs: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ Bins are closed on the right, and equal probabilities always share a bin. The er
 top label, unless `of_class=k` asks for the probability of class k (1 is the positive class).
 """
 
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from oko_jax import arrays
 from oko_jax.arrays import Array, namespace, scalar, sum_by
 from oko_jax.errors import InputError
-from oko_jax.metrics.forecasts import Forecasts, forecasts
+from oko_jax.metrics.forecasts import Forecasts, forecasts, scan_forecasts
 from oko_jax.metrics.inputs import check_count, check_probs, labelled_matrix, scan_probs
 
 BINS = 15
@@ -45,7 +46,12 @@ def ece(
     sample_weight: Any = None,
 ) -> float:
     """Expected calibration error, in bins of equal "width" or equal "mass"."""
-    return scalar(_ece(forecasts(probs, labels, sample_weight, of_class), bins, strategy))
+
+    def totals(event: Forecasts, index: Array) -> tuple[Array, Array]:
+        return sum_by(index, event.residuals(), bins), event.total_weight
+
+    gaps, weight = _add_up(totals, bins, strategy, probs, labels, sample_weight, of_class)
+    return scalar(abs(gaps).sum() / weight)
 
 
 def mce(
@@ -58,10 +64,12 @@ def mce(
     sample_weight: Any = None,
 ) -> float:
     """Maximum calibration error: the largest gap in any bin that is not empty."""
-    event = forecasts(probs, labels, sample_weight, of_class)
-    index = bin_index(event.probability, event.weights, bins, strategy)
-    counts = sum_by(index, event.weights, bins)
-    return scalar((abs(sum_by(index, event.residuals(), bins)) / (counts + (counts == 0))).max())
+
+    def totals(event: Forecasts, index: Array) -> tuple[Array, Array]:
+        return sum_by(index, event.residuals(), bins), sum_by(index, event.weights, bins)
+
+    gaps, counts = _add_up(totals, bins, strategy, probs, labels, sample_weight, of_class)
+    return scalar((abs(gaps) / (counts + (counts == 0))).max())
 
 
 def classwise_ece(
@@ -86,7 +94,7 @@ def per_class_ece(
         )
 
     def gaps(block: Array, true: Array, weight: Array | None) -> Array:
-        cells = bin_index(block, None, bins, strategy) + bins * xp.arange(classes)
+        cells = bin_index(xp.minimum(block, 1), None, bins, strategy) + bins * xp.arange(classes)
         mass = block if weight is None else block * weight[:, None]
         observed = sum_by(arrays.take_columns(cells, true), weight, classes * bins)
         return observed - sum_by(cells.ravel(), mass.ravel(), classes * bins)
@@ -130,7 +138,7 @@ def bin_index(probability: Array, weights: Array | None, bins: int, strategy: st
         return xp.searchsorted(_mass_edges(probability, weights, bins), probability)
     # Scaling a hair short keeps a value on an edge, such as 0.28 of 25 bins, in the lower bin.
     scale = bins * (1 - 2 * float(xp.finfo(probability.dtype).eps))
-    return (xp.minimum(probability, 1) * scale).astype(int)
+    return (probability * scale).astype(int)
 
 
 def ece_in_bins(event: Forecasts, index: Array, bins: int) -> Array:
@@ -141,6 +149,21 @@ def _check_binning(bins: int, strategy: str) -> None:
     check_count(bins, "bins")
     if strategy not in STRATEGIES:
         raise InputError(f"strategy must be 'width' or 'mass', not {strategy!r}")
+
+
+def _add_up(
+    totals: Callable[[Forecasts, Array], tuple[Array, ...]], bins: int, strategy: str, *inputs: Any
+) -> Sequence[Array]:
+    """`totals` of forecasts and their bins. Edges of equal width need no other block's rows."""
+
+    def in_bins(event: Forecasts) -> tuple[Array, ...]:
+        return totals(event, bin_index(event.probability, event.weights, bins, strategy))
+
+    if strategy == "mass":
+        return in_bins(forecasts(*inputs))
+    return [
+        sum(parts[1:], parts[0]) for parts in zip(*scan_forecasts(in_bins, *inputs), strict=True)
+    ]
 
 
 def _ece(event: Forecasts, bins: int, strategy: str) -> Array:

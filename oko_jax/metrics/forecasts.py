@@ -1,11 +1,12 @@
 """Forecasts of one yes-or-no event, which is what every calibration error looks at."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oko_jax import arrays
-from oko_jax.arrays import Array
+from oko_jax.arrays import Array, join_blocks
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import check_count, labelled_matrix, scan_probs
 
@@ -52,15 +53,30 @@ def top_label(block: Array, labels: Array) -> tuple[Array, Array]:
 
 def forecasts(probs: Any, labels: Any, sample_weight: Any, of_class: int | None) -> Forecasts:
     """Checked forecasts that the label is `of_class`, or with None, that the top class is right."""
+    blocks = scan_forecasts(tuple, probs, labels, sample_weight, of_class)
+    probability, happened, weights = zip(*blocks, strict=True)
+    joined_weights = None if sample_weight is None else join_blocks(weights)
+    return Forecasts(join_blocks(probability), join_blocks(happened), joined_weights)
+
+
+def scan_forecasts(
+    function: Callable[[Forecasts], Any],
+    probs: Any,
+    labels: Any,
+    sample_weight: Any,
+    of_class: int | None,
+) -> list[Any]:
+    """`function` of the `forecasts` of each block of rows."""
     matrix, labels, weights = labelled_matrix(probs, labels, sample_weight)
     if of_class is not None and check_count(of_class, "of_class", least=0) >= matrix.shape[1]:
         raise InputError(f"of_class is {of_class}, outside the range 0..{matrix.shape[1] - 1}")
 
-    def pick(block: Array, true: Array) -> tuple[Array, Array]:
+    def visit(block: Array, true: Array, weight: Array | None) -> Any:
         probability, happened = (
             top_label(block, true) if of_class is None else (block[:, of_class], true == of_class)
         )
-        return arrays.namespace(block).minimum(probability, 1), happened
+        return function(
+            Forecasts(arrays.namespace(block).minimum(probability, 1), happened, weight)
+        )
 
-    probability, happened = arrays.join_blocks(scan_probs(pick, matrix, labels))
-    return Forecasts(probability, happened, weights)
+    return scan_probs(visit, matrix, labels, weights)

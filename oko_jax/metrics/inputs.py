@@ -72,7 +72,7 @@ def check_probs(probs: Any, name: str = "probs") -> Array:
         block = matrix[rows]
         return _clean_probs(block, rows.start, name) is block
 
-    if all(arrays.over_blocks(is_clean, matrix)):
+    if all(arrays.over_blocks(is_clean, matrix, _scan_cells(matrix))):
         return matrix
     return arrays.map_blocks(partial(_clean_probs, first_row=0, name=name), matrix)
 
@@ -89,7 +89,7 @@ def scan_probs(
         block = _clean_probs(arrays.for_row_reductions(matrix[rows]), rows.start, name)
         return function(block, *(None if array is None else array[rows] for array in per_row))
 
-    return arrays.over_blocks(visit, matrix)
+    return arrays.over_blocks(visit, matrix, _scan_cells(matrix))
 
 
 def probs_matrix(probs: Any, name: str = "probs") -> Array:
@@ -222,6 +222,11 @@ def _at_least_float32(array: Array) -> Array:
     return array.astype(np.float32 if is_half else float)
 
 
+def _scan_cells(matrix: Array) -> int:
+    """A scan is so quick that, on smaller blocks, threads mostly wait for the interpreter lock."""
+    return arrays.BLOCK_CELLS * (2 if arrays.is_narrow(matrix) else 4)
+
+
 def _rounding_tolerance(classes: int) -> float:
     return min(max(_BFLOAT16_ROUNDING, classes * _FOUR_DECIMALS_ROUNDING), _LARGEST_ROUNDING)
 
@@ -239,7 +244,7 @@ def _clean_probs(block: Array, first_row: int, name: str) -> Array:
     if not is_traced(block):
         if not block.min() >= 0:
             _refuse_bad_probs(np.asarray(block), first_row, name)
-        totals = arrays.matmul(block, xp.ones(classes, block.dtype))
+        totals = arrays.row_sum(block)
         error = max(1 - totals.min(), totals.max() - 1)
         if error <= noise:
             return block

@@ -113,8 +113,9 @@ def row_nll(block: Array, labels: Array) -> Array:
 
 
 def row_brier(block: Array, labels: Array) -> Array:
-    block = widen(block)
-    squares = arrays.row_dot(block, block) - 2 * arrays.take_columns(block, labels) + 1
+    # A float32 block is not widened: its sums of squares are as precise as its sums are to 1.
+    own = widen(arrays.take_columns(block, labels))
+    squares = arrays.row_dot(block, block) - 2 * own + 1
     return namespace(block).maximum(squares, 0)
 
 

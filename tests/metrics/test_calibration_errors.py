@@ -92,7 +92,7 @@ def test_weights_equal_repeats_in_any_order_and_unit(make_predictions, error, st
 def test_many_blocks_add_up_to_the_whole(make_predictions):
     probs, labels = make_predictions(200, 60, sharpness=4)
     for error in ERRORS[:4]:
-        assert_allclose(error(np.tile(probs, (100, 1)), np.tile(labels, 100)), error(probs, labels))
+        assert_allclose(error(np.tile(probs, (300, 1)), np.tile(labels, 300)), error(probs, labels))
 
 
 @pytest.mark.parametrize("sharpness", [0.5, 1, 20])

@@ -68,11 +68,11 @@ def test_every_metric_names_bad_input(change, message):
 
 @pytest.mark.parametrize("check", [check_probs, metrics.entropy, check_logits])
 def test_the_first_bad_row_of_a_large_input_is_named(check):
-    values = np.full((30_000, 50), 0.02, np.float32)
-    values[[12_345, 29_000], 7] = np.nan
+    values = np.full((90_000, 50), 0.02, np.float32)
+    values[[32_345, 89_000], 7] = np.nan
     with pytest.raises(RowError) as caught:
         check(values)
-    assert caught.value.row == 12_345
+    assert caught.value.row == 32_345
 
 
 @pytest.mark.parametrize(
