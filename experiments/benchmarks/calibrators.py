@@ -118,7 +118,7 @@ PEERS = {
     ],
     "ets": [_probmetrics("ETSCalibrator")],
     "vs": [
-        _probmetrics_on_logits("VectorScalingCalibrator"),
+        _probmetrics_on_logits("VectorScalingCalibrator")._replace(most_cells=10**7),
         _netcal("scaling", "LogisticCalibration", most_cells=10**5),
     ],
     "ms": [_probmetrics_on_logits("MatrixScalingCalibrator")],
@@ -134,7 +134,7 @@ class Options:
     """Rows x classes."""
     methods: tuple[str, ...] = (*PEERS, "auto", *_WITHOUT_PEERS)
     all_peers: bool = False
-    """Also run netcal's vector scaling beyond the smallest size."""
+    """Also run the peers' vector scaling at the sizes where it is very slow."""
     peers: bool = True
     """Without them, only this project's times and memory are measured."""
 
@@ -217,7 +217,7 @@ def _rows(options: Options) -> Iterator[list[str]]:
 
 def main() -> None:
     options = tyro.cli(Options, description=__doc__)
-    warnings.filterwarnings("ignore", module="probmetrics|netcal|torch")
+    warnings.filterwarnings("ignore", category=UserWarning)
     header = ["Size", "Method", "Fit", "Fastest peer", "Its fit", "Speed-up", "Objective", "Memory"]
     timing.print_markdown(header, _rows(options))
 

@@ -55,7 +55,7 @@ def fit_mcct_i(sample: Sample, *, ranks: int | None = None) -> Sample:
         def terms(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
             slopes = block.values * scales
             slopes += biases
-            loss = nll_in_place(slopes, block)
+            loss = block.total(nll_in_place(slopes, block))
             return loss, np.einsum("ij,ij->j", slopes, block.values), np.einsum("ij->j", slopes)
 
         loss, *gradient = sweep(terms, blocks)

@@ -18,7 +18,8 @@ from oko_jax.calibrators.steps import finite_logits
 
 _JITTER = 1e-5  # above the rounding of float32 moments, so that every curvature stays positive
 _TINY = 1e-30
-_MAX_DOUBLINGS = 8
+_MAX_GROWTHS = 4
+_BEYOND_DOUBT = -math.log(0.7)  # with a lower NLL, a row's label leads by a clear margin
 
 
 class Penalty(NamedTuple):
@@ -45,14 +46,13 @@ class SoftmaxRegression:
     """Coefficients are [C, 2] (vector) or [C, C + 1] (matrix), with the bias last.
 
     After a fit, `nll` and `curvature` are the last ones that it computed, and `separates`
-    tells whether the optimum lies at infinity.
+    tells whether it classifies every row rightly.
     """
 
     def __init__(self, sample: Sample, matrix: bool) -> None:
         # Each block yields a C x C gradient, which must stay small beside the block.
         self.blocks = sample.blocks(finite_logits, 8 * sample.classes if matrix else 1)
         self.matrix, self.classes = matrix, sample.classes
-        self.least_weight = sample.weights.min()
         self.dtype = self.blocks[0].values.dtype
         classes = np.arange(self.classes)
         self.diagonal = classes, classes if matrix else np.zeros_like(classes)
@@ -83,17 +83,18 @@ class SoftmaxRegression:
             precondition = _preconditioner(self.curvature, penalty, self.diagonal)
             return lambda gradient: precondition(gradient) + compliance * gradient.sum(axis=0)
 
+        def is_unbounded() -> bool:
+            return self.separates and not ridge.any()
+
         is_single = self.dtype == np.float32
         noise = 2e-7 if is_single else 1e-15
         tolerance = tolerance or (2e-9 if is_single else 1e-13)
-        # Below this loss every row is classified rightly, and only a penalty keeps the fit finite.
-        separated = 0.0 if ridge.any() else self.least_weight * math.log(2)
         with one_blas_thread():
-            start, low_enough = scale * self.identity, max(separated, noise)
-            found = minimise(objective, start, preconditioner_at, tolerance, noise, low_enough)
-            self.separates = self.nll < separated
-            for _ in range(_MAX_DOUBLINGS if self.separates else 0):
-                found *= 2
+            start = scale * self.identity
+            found = minimise(objective, start, preconditioner_at, tolerance, noise, is_unbounded)
+            # Once every row is on the right side, growing all coefficients takes the loss to 0.
+            for _ in range(_MAX_GROWTHS if is_unbounded() else 0):
+                found *= 4
                 if objective(found)[0] < max(tolerance, noise):
                     break
         return (found[:, :-1] if self.matrix else found[:, 0]).copy(), found[:, -1].copy()
@@ -121,14 +122,19 @@ class SoftmaxRegression:
     def _nll(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         coefficients = coefficients.astype(self.dtype)
 
-        def terms(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
-            slopes = self._logits(block, coefficients)
-            loss = nll_in_place(slopes, block)
-            if self.matrix:
-                return loss, slopes.T @ block.values, np.einsum("ij->j", slopes)
-            return loss, np.einsum("ij,ij->j", slopes, block.values), np.einsum("ij->j", slopes)
+        def terms(block: Block) -> tuple[float, bool, np.ndarray, np.ndarray]:
+            slopes, logits = self._logits(block, coefficients), block.values
+            losses = nll_in_place(slopes, block)
+            weights = slopes.T @ logits if self.matrix else np.einsum("ij,ij->j", slopes, logits)
+            return (
+                block.total(losses),
+                losses.max() > _BEYOND_DOUBT,
+                weights,
+                np.einsum("ij->j", slopes),
+            )
 
-        loss, *columns = sweep(terms, self.blocks)
+        loss, doubtful, *columns = sweep(terms, self.blocks)
+        self.separates = not doubtful
         gradient = np.column_stack(columns)
         # Over the classes, the gradient for a shared input sums to 0, but for rounding.
         return float(loss), gradient - self.is_shared * gradient.mean(axis=0)

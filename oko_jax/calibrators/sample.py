@@ -145,12 +145,12 @@ def softmax_in_place(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-def nll_in_place(logits: np.ndarray, block: Block) -> float:
-    """The block's part of the mean NLL. `logits` is overwritten by the gradient."""
+def nll_in_place(logits: np.ndarray, block: Block) -> np.ndarray:
+    """Each row's NLL. `logits` is overwritten by the gradient of the weighted mean."""
     logits -= logits.max(axis=1, keepdims=True)
     at_labels = block.at_labels(logits)
     totals = arrays.row_sum(exp_in_place(logits))
     weights = block.weights.astype(logits.dtype)
     logits *= (weights / totals)[:, None]
     logits.ravel("K")[block.label_cells] -= weights
-    return block.total(np.log(totals) - at_labels)
+    return np.log(totals) - at_labels

@@ -56,12 +56,12 @@ def minimise(
     preconditioner_at: Callable[[np.ndarray], Preconditioner],
     tolerance: float,
     noise: float,
-    low_enough: float,
+    is_unbounded: Callable[[], bool],
 ) -> np.ndarray:
     """L-BFGS on a convex loss, from an approximate inverse Hessian that is refreshed now and then.
 
-    It stops when the loss is `low_enough`, or is expected to fall by less than `tolerance`.
-    A rise of up to `noise` is rounding, not overshoot.
+    It stops when the loss is expected to fall by less than `tolerance`, or `is_unbounded` says that
+    the optimum lies at infinity. A loss, or a rise, of up to `noise` is rounding.
     """
     point, precondition = start, preconditioner_at(start)
     loss, gradient = objective(point)
@@ -71,7 +71,7 @@ def minimise(
             precondition = preconditioner_at(point)
         direction = -_inverse_hessian_times(gradient, history, precondition)
         slope = _dot(gradient, direction)
-        if loss < low_enough or not slope < 0:
+        if loss < noise or is_unbounded() or not slope < 0:
             break
         # One sharply curved step can make the history too timid, so the preconditioner must agree.
         if -slope < tolerance and _dot(gradient, precondition(gradient)) < 4 * tolerance:
@@ -111,4 +111,4 @@ def _inverse_hessian_times(
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> float:
-    return float(np.einsum("ij,ij->", left, right))
+    return float(np.vdot(left, right))
