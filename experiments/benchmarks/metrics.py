@@ -84,7 +84,7 @@ def multiclass_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
             | by_torchmetrics(torchmetrics.multiclass_accuracy, average="micro")
             | by_sklearn_on_argmax(sklearn.accuracy_score),
         ),
-        "accuracy, against no peer": Race(
+        "accuracy, beside NumPy alone": Race(
             ours(metrics.accuracy), {"bare `argmax`": partial(probs.argmax, axis=1)}
         ),
         "per-class recall": Race(
