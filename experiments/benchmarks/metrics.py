@@ -158,7 +158,11 @@ def two_class_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
         ),
         "reliability curve": Race(
             partial(metrics.reliability_curve, scores, positive, of_class=1),
-            {"scikit-learn": partial(calibration_curve, positive, scores, n_bins=15)},
+            {
+                "scikit-learn": partial(
+                    calibration_curve, positive, scores, n_bins=15, strategy="uniform"
+                )
+            },
         ),
     }
 

@@ -115,7 +115,8 @@ def test_reliability_curve_matches_scikit_learn_and_wilson(make_predictions):
     probs, labels = make_predictions(classes=2)
     curve = metrics.reliability_curve(probs, labels, 10, of_class=1)
     assert_allclose(
-        (curve.accuracy, curve.confidence), calibration_curve(labels, probs[:, 1], n_bins=10)
+        (curve.accuracy, curve.confidence),
+        calibration_curve(labels, probs[:, 1], n_bins=10, strategy="uniform"),
     )
     test = stats.binomtest(round(curve.accuracy[3] * curve.counts[3]), curve.counts[3])
     assert_allclose((curve.low[3], curve.high[3]), test.proportion_ci(method="wilson"))
