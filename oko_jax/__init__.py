@@ -1,4 +1,14 @@
 """Train, calibrate and audit classifiers whose probabilities can be trusted.
 
-Nothing is imported here, so that `metrics` and `calibrators` load without JAX.
+`OkoClassifier` is imported on first use, so that `metrics` and `calibrators` load without JAX.
 """
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name == "OkoClassifier":
+        from oko_jax.classifier import OkoClassifier
+
+        return OkoClassifier
+    raise AttributeError(f"module 'oko_jax' has no attribute {name!r}")

@@ -87,6 +87,19 @@ def oko_in_batch(
     if axis_name is not None:
         logits, labels, mask = jax.lax.all_gather((logits, labels, mask), axis_name, tiled=True)
         key = jax.lax.all_gather(key, axis_name)[0]
+    return _in_batch(key, *map(jnp.asarray, (logits, labels, mask)), k=k, num_sets=num_sets)
+
+
+@jax.jit(static_argnames=("k", "num_sets"))
+def _in_batch(
+    key: jax.Array,
+    logits: jax.Array,
+    labels: jax.Array,
+    mask: jax.Array,
+    *,
+    k: int,
+    num_sets: int | None,
+) -> jax.Array:
     if not len(labels):
         return _widen(logits).sum()
 

@@ -59,15 +59,12 @@ def shuffled(key: jax.Array, index: ClassIndex, batch_size: int, step: ArrayLike
     """Batch number `step` of endless shuffled epochs. Pass the same key at every step."""
     size = index.counts.sum()
     epochs, places = jnp.divmod(step * batch_size + jnp.arange(batch_size), size)
-    return index.order[_permute(key, epochs, places, size)]
+    return index.order[_permute(jax.random.bits(key, (), jnp.uint32), epochs, places, size)]
 
 
 def balanced_slots(key: jax.Array, index: ClassIndex, batch_size: int) -> jax.Array:
     """Batch balancing: each slot takes a uniform class, then a uniform example of it."""
-    class_key, example_key = jax.random.split(key)
-    classes = _draw_classes(class_key, index, batch_size, 1)[:, 0]
-    ranks = jax.random.randint(example_key, (batch_size,), 0, index.counts[classes])
-    return index.order[index.starts[classes] + ranks]
+    return sets(key, index, batch_size, k=0).members[:, 0]
 
 
 def sets(key: jax.Array, index: ClassIndex, num_sets: int, k: int = 1) -> Sets:
@@ -77,11 +74,11 @@ def sets(key: jax.Array, index: ClassIndex, num_sets: int, k: int = 1) -> Sets:
     The pair is two distinct examples, except that a class with one example uses it twice.
     """
     check_k(k, len(index.counts))
-    class_key, example_key = jax.random.split(key)
-    classes = _draw_classes(class_key, index, num_sets, k + 1)
+    classes, bits = _draw_classes(key, index, num_sets, k + 1, spare=k + 2)
     classes = jnp.concatenate([classes[:, :1], classes], axis=1)
     counts = index.counts[classes]
-    ranks = jax.random.randint(example_key, counts.shape, 0, counts.at[:, 1].add(-1))
+    choices = jnp.maximum(counts - (jnp.arange(k + 2) == 1), 1)
+    ranks = (bits % choices.astype(jnp.uint32)).astype(jnp.int32)
     # The second member lies 1 to count - 1 places after the first, so it is another example.
     ranks = ranks.at[:, 1].add(ranks[:, 0] + 1) % jnp.maximum(counts, 1)
     return Sets(index.order[index.starts[classes] + ranks], counts > 0)
@@ -96,40 +93,48 @@ def balanced_pool(key: jax.Array, index: ClassIndex, batch_size: int, k: int = 1
     num_classes = len(index.counts)
     check_k(k, num_classes)
     per_class = max(2, batch_size // num_classes)
-    class_key, example_key = jax.random.split(key)
     width = min(num_classes, max(k + 1, batch_size // per_class))
-    classes = jnp.repeat(_draw_classes(class_key, index, 1, width)[0], per_class)
+    chosen, bits = _draw_classes(key, index, 1, width, spare=1)
+    classes = jnp.repeat(chosen[0], per_class)
     slots, counts = jnp.tile(jnp.arange(per_class), width), index.counts[classes]
     sizes = jnp.maximum(counts, 1)
-    ranks = _permute(example_key, classes, slots % sizes, sizes)
+    ranks = _permute(bits[0, 0], classes, slots % sizes, sizes)
     return Pool(index.order[index.starts[classes] + ranks], classes, slots < counts)
 
 
-def _draw_classes(key: jax.Array, index: ClassIndex, rows: int, per_row: int) -> jax.Array:
-    """Rows of distinct uniform classes, with empty classes last."""
-    scores = jax.random.uniform(key, (rows, len(index.counts)))
-    return jax.lax.top_k(jnp.where(index.counts > 0, scores, -1), per_row)[1]
+def _draw_classes(
+    key: jax.Array, index: ClassIndex, rows: int, per_row: int, spare: int
+) -> tuple[jax.Array, jax.Array]:
+    """Rows of distinct uniform classes, empty ones last, and `spare` random words for each row.
+
+    All come from one call of the generator, since each call takes a while to compile.
+    """
+    bits = jax.random.bits(key, (rows, spare + len(index.counts)), jnp.uint32)
+    scores = jnp.where(index.counts > 0, (bits[:, spare:] >> 8).astype(jnp.float32), -1)
+    return jax.lax.top_k(scores, per_row)[1], bits[:, :spare]
 
 
-def _permute(key: jax.Array, streams: jax.Array, places: jax.Array, sizes: jax.Array) -> jax.Array:
+def _permute(seed: jax.Array, streams: jax.Array, places: jax.Array, sizes: jax.Array) -> jax.Array:
     """Where `places` go under one random permutation of range(size) per stream.
 
     The swap-or-not shuffle (Hoang, Morris and Rogaway, 2012) costs the same for any size, and
     the size may be traced.
     """
-    secrets = jax.vmap(
-        lambda stream: jax.random.bits(
-            jax.random.fold_in(key, stream), (_SHUFFLE_ROUNDS, 2), jnp.uint32
-        ),
-        out_axes=-1,
-    )(streams)
     sizes = sizes.astype(jnp.uint32)
 
-    def swap_or_not(places: jax.Array, secret: jax.Array) -> tuple[jax.Array, None]:
-        partners = (secret[0] % sizes + sizes - places) % sizes
-        # Both partners toss the same coin: the top bit of a multiply-shift hash of the larger.
-        mixed = (jnp.maximum(places, partners) ^ secret[1]) * jnp.uint32(0x85EBCA6B)
-        coins = ((mixed ^ (mixed >> 13)) * jnp.uint32(0xC2B2AE35)) >> 31
-        return jnp.where(coins == 1, partners, places), None
+    def swap_or_not(_: int, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        places, secret = carry
+        partners = (secret % sizes + sizes - places) % sizes
+        # Partners toss the same coin, so they either trade places or both stay.
+        coins = _hash(_hash(secret) ^ jnp.maximum(places, partners)) >> 31
+        return jnp.where(coins == 1, partners, places), _hash(secret + 1)
 
-    return jax.lax.scan(swap_or_not, places.astype(jnp.uint32), secrets)[0].astype(jnp.int32)
+    start = places.astype(jnp.uint32), _hash(seed ^ _hash(streams.astype(jnp.uint32)))
+    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start)[0].astype(jnp.int32)
+
+
+def _hash(word: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser, in which every input bit affects every output bit."""
+    word = (word ^ (word >> 16)) * jnp.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * jnp.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)

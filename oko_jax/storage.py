@@ -6,7 +6,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,25 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other commands out of `folder`. The lock goes with the process, however that ends."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"another command is working in {folder}") from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / ".lock").unlink()
+                folder.rmdir()  # only if nothing was written
+
+
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
@@ -46,8 +65,11 @@ def write_json(path: PathLike, value: Any) -> None:
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    # `np.savez` takes the names as keywords, so it could not save an array called "file".
+    with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:

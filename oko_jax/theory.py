@@ -75,7 +75,7 @@ def _solve_rare_input(rarity: float, soft: bool) -> tuple[jax.Array, jax.Array]:
 
 def _landscape(risk_of_table: Callable[[jax.Array], jax.Array]) -> Landscape:
     right, wrong = np.linspace(-2, 6, 41), np.linspace(-5, 3, 41)
-    starts = np.array([[-1.5, 2.5], [-1.5, -3.0], [2.0, 2.5], [3.5, -3.5], [5.0, 1.0]])
+    starts = jnp.array([[-1.5, 2.5], [-1.5, -3.0], [2.0, 2.5], [3.5, -3.5], [5.0, 1.0]])
 
     def risk(point: jax.Array) -> jax.Array:
         return risk_of_table(jnp.zeros((3, 3)).at[0, :2].set(point))
@@ -85,7 +85,7 @@ def _landscape(risk_of_table: Callable[[jax.Array], jax.Array]) -> Landscape:
 
     @jax.jit
     def survey() -> tuple[jax.Array, jax.Array]:
-        grid = np.stack(np.meshgrid(right, wrong), axis=-1)
+        grid = jnp.stack(np.meshgrid(right, wrong), axis=-1)
         return jax.vmap(jax.vmap(risk))(grid), jax.lax.scan(descend, starts, length=200)[1]
 
     heights, paths = jax.device_get(survey())

@@ -6,10 +6,10 @@ from oko_jax.errors import InputError
 
 
 def test_a_record_comes_back_whole(tmp_path):
-    storage.save_record(tmp_path / "a", "model", 1, {"names": ["é"]}, {"w": np.arange(3.0)})
+    storage.save_record(tmp_path / "a", "model", 1, {"names": ["é"]}, {"file": np.arange(3.0)})
     fields, arrays = storage.load_record(tmp_path / "a", "model", 1)
     assert fields == {"names": ["é"]}
-    assert list(arrays) == ["w"] and arrays["w"].tolist() == [0, 1, 2]
+    assert list(arrays) == ["file"] and arrays["file"].tolist() == [0, 1, 2]
 
 
 def test_another_kind_or_a_newer_version_is_named(tmp_path):

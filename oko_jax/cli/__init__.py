@@ -7,6 +7,8 @@ from importlib import import_module
 from oko_jax.errors import InputError, plain_errors
 
 COMMANDS = {
+    "train": "Train a calibrated classifier on images, a table or features.",
+    "predict": "Predict with a trained model; add prediction sets or decisions.",
     "audit": "Tell whether a classifier's probabilities can be trusted.",
     "calibrate": "Fit a calibrator on labelled predictions, and save it.",
     "apply": "Calibrate new predictions; add prediction sets or decisions.",

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_KNOTS = 5  # control points along each side of an elastic warp
-_SCALARS = 10
+# Control points along each side of the two smooth warps.
+_ELASTIC_KNOTS, _BEND_KNOTS = 5, 3
+# An image's random numbers: for its geometry, its look, and each warp.
+_DRAWS = (9, 2, 2 * _ELASTIC_KNOTS**2, 2 * _BEND_KNOTS**2)
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Augmentation:
     zoom: float = 0.0  # log scale, drawn apart for height and width
     shear: float = 0.0
     elastic: float = 0.0  # smooth local displacement, as a share of the side
-    gamma: float = 0.0  # log exponent of the intensity, which also thins or thickens strokes
+    bend: float = 0.0  # the same on a larger scale
+    stroke: float = 0.0  # pixels by which lines thicken or thin on each side, up to 1
+    gamma: float = 0.0  # log exponent of the intensity
 
     def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
         """[N, H, W, channels] pixels in 0-255 -> float32 pixels of the same shape and range."""
@@ -29,15 +33,31 @@ class Augmentation:
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """A row of random numbers for each image, which devices can share out with the images."""
-        return jax.random.uniform(key, (count, _SCALARS + 2 * _KNOTS**2), minval=-1, maxval=1)
+        return jax.random.uniform(key, (count, sum(_DRAWS)), minval=-1, maxval=1)
 
     def apply(self, draws: jax.Array, images: jax.Array) -> jax.Array:
         images = images.astype(jnp.float32)
         return images if self == Augmentation() else jax.vmap(self._change)(draws, images)
 
     def _change(self, draw: jax.Array, image: jax.Array) -> jax.Array:
-        flip, crop_y, crop_x, shift_y, shift_x, turn, zoom_y, zoom_x, slant, tone = draw[:_SCALARS]
+        geometry, look, elastic, bend = jnp.split(draw, np.cumsum(_DRAWS[:-1]))
+        thickness, tone = look
         height, width = image.shape[:2]
+        if self.stroke:
+            image = _thicken(image, min(self.stroke, 1) * thickness)
+        y, x = self._affine(geometry, height, width)
+        for size, knots in ((self.elastic, elastic), (self.bend, bend)):
+            if size:
+                warp = size * _smooth_field(knots, height, width)
+                y, x = y + height * warp[0], x + width * warp[1]
+        image = _resample(image, y, x)
+        if self.gamma:
+            image = 255 * (jnp.maximum(image, 0) / 255) ** jnp.exp(self.gamma * tone)
+        return image
+
+    def _affine(self, draw: jax.Array, height: int, width: int) -> tuple[jax.Array, jax.Array]:
+        """Where each pixel of the result lies in the original."""
+        flip, crop_y, crop_x, shift_y, shift_x, turn, zoom_y, zoom_x, slant = draw
         middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
         y = (jnp.arange(height)[:, None] - middle_y) * jnp.exp(self.zoom * zoom_y)
         x = (jnp.arange(width)[None, :] - middle_x) * jnp.exp(self.zoom * zoom_x)
@@ -48,22 +68,22 @@ class Augmentation:
         y, x = y * jnp.cos(angle) - x * jnp.sin(angle), y * jnp.sin(angle) + x * jnp.cos(angle)
         y += middle_y + self.shift * height * shift_y + self._whole_pixels(crop_y)
         x += middle_x + self.shift * width * shift_x + self._whole_pixels(crop_x)
-        if self.elastic:
-            knots = draw[_SCALARS:].reshape(2, _KNOTS, _KNOTS)
-            warp = self.elastic * (_spread(height) @ knots @ _spread(width).T)
-            y, x = y + height * warp[0], x + width * warp[1]
-        image = _resample(image, y, x)
-        return 255 * (image / 255) ** jnp.exp(self.gamma * tone) if self.gamma else image
+        return y, x
 
     def _whole_pixels(self, draw: jax.Array) -> jax.Array:
         return jnp.clip(jnp.round(draw * (self.crop + 0.5)), -self.crop, self.crop)
 
 
-def _spread(side: int) -> np.ndarray:
-    """[side, knots] weights that blend the knots into a smooth field of even variance."""
-    distance = np.linspace(0, _KNOTS - 1, side)[:, None] - np.arange(_KNOTS)
-    weights = np.exp(-((distance / 0.85) ** 2))
-    return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+def _smooth_field(knots: jax.Array, height: int, width: int) -> jax.Array:
+    """[2, H, W] displacements of even variance, blended from two square grids of knots."""
+    count = round((len(knots) / 2) ** 0.5)
+
+    def blend(side: int) -> np.ndarray:
+        distance = np.linspace(0, count - 1, side)[:, None] - np.arange(count)
+        weights = np.exp(-((distance / 0.85) ** 2))
+        return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+
+    return blend(height) @ knots.reshape(2, count, count) @ blend(width).T
 
 
 def _resample(image: jax.Array, y: jax.Array, x: jax.Array) -> jax.Array:
@@ -71,3 +91,10 @@ def _resample(image: jax.Array, y: jax.Array, x: jax.Array) -> jax.Array:
         return jax.scipy.ndimage.map_coordinates(channel, [y, x], order=1, mode="nearest")
 
     return jax.vmap(sample, in_axes=2, out_axes=2)(image)
+
+
+def _thicken(image: jax.Array, amount: jax.Array) -> jax.Array:
+    """Move each pixel towards its brightest neighbour, or its darkest if `amount` is negative."""
+    edged = jnp.pad(image, ((1, 1), (1, 1), (0, 0)), mode="edge")
+    near = jnp.stack([image, edged[2:, 1:-1], edged[:-2, 1:-1], edged[1:-1, 2:], edged[1:-1, :-2]])
+    return image + jnp.abs(amount) * (jnp.where(amount > 0, near.max(0), near.min(0)) - image)

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+_LARGEST_Z = 10
+
 
 class Classifier(nn.Module):
     """Maps raw inputs to logits. The "scaling" collection holds each channel's mean and std."""
@@ -17,6 +19,8 @@ class Classifier(nn.Module):
         mean = self.variable("scaling", "mean", jnp.zeros, inputs.shape[-1:])
         std = self.variable("scaling", "std", jnp.ones, inputs.shape[-1:])
         scaled = (inputs.astype(jnp.float32) - mean.value) / std.value
+        if inputs.ndim == 2:  # a feature that barely varied in training would swamp the rest
+            scaled = scaled.clip(-_LARGEST_Z, _LARGEST_Z)
         return self.encoder(scaled.astype(dtype), train=train).astype(jnp.float32)
 
     def __call__(self, inputs: jax.Array) -> jax.Array:

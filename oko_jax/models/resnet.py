@@ -12,6 +12,7 @@ class ResNet(nn.Module):
     """`stages` counts the blocks at each width. The OKO paper's have no batch normalisation."""
 
     stages: tuple[int, ...]
+    bottleneck: bool = False
     batch_norm: bool = True
     axis_name: str | None = None
 
@@ -45,11 +46,17 @@ class ResNet(nn.Module):
             for block in range(blocks):
                 name, width = f"stage{stage}_block{block}", 64 * 2**stage
                 stride = 2 if stage > 0 and block == 0 else 1
-                y = nn.relu(layer(x, f"{name}_conv0", width, 3, stride))
+                if self.bottleneck:
+                    *inner, last = (width, 1, 1), (width, 3, stride), (4 * width, 1, 1)
+                else:
+                    *inner, last = (width, 3, stride), (width, 3, 1)
+                y = x
+                for depth, shape in enumerate(inner):
+                    y = nn.relu(layer(y, f"{name}_conv{depth}", *shape))
                 # A zero scale starts each normalised block as the identity.
-                y = layer(y, f"{name}_conv1", width, 3, scale=0.0)
+                y = layer(y, f"{name}_conv{len(inner)}", *last, scale=0.0)
                 if y.shape != x.shape:
-                    x = layer(x, f"{name}_skip", width, 1, stride)
+                    x = layer(x, f"{name}_skip", y.shape[-1], 1, stride)
                 x = nn.relu(x + y)
         return x.mean(axis=(1, 2))
 

@@ -1,10 +1,10 @@
 """Write predictions so that `read_predictions` reads them back."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from oko_jax.storage import PathLike, write_npz
 SET_SEPARATOR = "|"
 # Spreadsheets keep 15 digits, and pandas' default parser can miss the last two of 17.
 _CSV_LEAD = 1 + 1e-13
+
+
+class Block(NamedTuple):
+    """Some rows of the output."""
+
+    predictions: Predictions
+    sets: np.ndarray | None = None
+    decisions: np.ndarray | None = None
 
 
 def check_output_name(path: PathLike) -> None:
@@ -35,10 +43,39 @@ def write_predictions(
 
     sets: bool [N, C], the prediction sets. decisions: text [N], the action for each row.
     """
+    write_blocks(path, [Block(predictions, sets, decisions)])
+
+
+def write_blocks(path: PathLike, blocks: Iterable[Block]) -> int:
+    """Write rows as they come, and count them. Only an .npz file needs them all in memory."""
     check_output_name(path)
+    as_npz, sizes = Path(path).suffix.lower() == ".npz", []
+
+    def contents() -> Iterator[dict[str, Any]]:
+        for block in blocks:
+            sizes.append(len(block.predictions.probs))
+            yield _contents(*block, as_npz)
+
+    if as_npz:
+        first, *rest = contents()
+        joined = {
+            name: np.concatenate([values, *(part[name] for part in rest)])
+            for name, values in first.items()
+            if rest and name != "class_names"
+        }
+        write_npz(path, first | joined)
+    else:
+        from oko_jax.csv_files import write_csv
+
+        write_csv(path, contents())
+    return sum(sizes)
+
+
+def _contents(
+    predictions: Predictions, sets: np.ndarray | None, decisions: np.ndarray | None, as_npz: bool
+) -> dict[str, Any]:
     names = np.array(predictions.class_names)
     top = arrays.map_blocks(arrays.row_argmax, predictions.probs)
-    as_npz = Path(path).suffix.lower() == ".npz"
     results = {
         "predicted": names[top],
         "prediction_set": sets if as_npz or sets is None else _listed(sets, names),
@@ -49,12 +86,7 @@ def write_predictions(
         for name, values in results.items()
         if values is not None
     }
-    if as_npz:
-        write_npz(path, _npz_arrays(predictions) | results)
-    else:
-        from oko_jax.csv_files import write_csv
-
-        write_csv(path, _csv_columns(predictions, top) | results)
+    return (_npz_arrays(predictions) if as_npz else _csv_columns(predictions, top)) | results
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """An audit as a page."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from oko_jax.audit import Audit, curves
@@ -18,17 +19,27 @@ _FAMILY_TITLES = {
 }
 
 
-def audit_page(audit: Audit, title: str = "Calibration audit", subtitle: str = "") -> Page:
-    """The verdict, scores and figures. Add sections of your own before writing the page."""
+def audit_page(
+    audit: Audit,
+    title: str = "Calibration audit",
+    subtitle: str = "",
+    after_verdict: Callable[[Page], None] = lambda page: None,
+) -> Page:
+    """The verdict, scores and figures. Sections of your own can follow the verdict, or the rest."""
     page = Page(title, ": ".join(filter(None, [subtitle, describe_rows(audit)])))
-    verdict = audit.verdict
-    tone: Tone = "good" if verdict.calibrated else "bad"
-    page.callout(verdict.headline, verdict.details, tone if verdict.conclusive else "neutral")
+    add_verdict(page, audit)
+    after_verdict(page)
     _add_reliability(page, audit)
     _add_scores(page, audit)
     _add_classes(page, audit)
     _add_utilities(page, audit)
     return page
+
+
+def add_verdict(page: Page, audit: Audit) -> None:
+    verdict = audit.verdict
+    tone: Tone = "good" if verdict.calibrated else "bad"
+    page.callout(verdict.headline, verdict.details, tone if verdict.conclusive else "neutral")
 
 
 def _independence_note(audit: Audit, subject: str) -> str:

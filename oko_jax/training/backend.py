@@ -1,4 +1,4 @@
-"""Starting JAX for a command: hosts, the compilation cache, and a check that it found the hardware."""
+"""Starting JAX for a command: hosts, the compilation cache, and a check on the hardware."""
 
 import ctypes
 import platform
@@ -31,7 +31,7 @@ class Hosts:
 def start(hosts: Hosts | None = None) -> str:
     """Set this process up for training, and describe its backend."""
     keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = platformdirs.user_cache_path("oko_jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -43,7 +43,7 @@ def start(hosts: Hosts | None = None) -> str:
                 f"cannot join the other hosts ({error}); "
                 "give --coordinator, --num-processes and --process-id"
             ) from error
-    wants_cpu = jax.config.jax_platforms == "cpu"
+    wants_cpu = jax.config.values["jax_platforms"] == "cpu"
     if jax.default_backend() == "cpu" and not wants_cpu and (extra := find_accelerator()):
         raise InputError(
             f"this machine has a {'GPU' if extra == 'cuda' else 'TPU'}, but JAX is using the CPU. "

@@ -1,6 +1,7 @@
 """Methods that score one example at a time."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +76,7 @@ def balanced_smoothing(task: Task, *, smoothing: float = 0.1) -> Method:
 def balanced_ts(task: Task, *, temperature: float = 2.0) -> Method:
     """Batch balancing, with logits divided by a fixed temperature."""
     _require(temperature > 0, f"temperature must be above 0: {temperature}")
-    return replace(balanced(task), predict=lambda logits: logits / temperature)
+    return replace(balanced(task), predict=partial(jnp.multiply, 1 / temperature))
 
 
 def _smoothed(method: Method, share: float) -> Method:

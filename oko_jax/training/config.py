@@ -13,6 +13,7 @@ class Config:
     model: Literal["cnn", "resnet18", "resnet34", "mlp", "linear"] = "cnn"
     batch_norm: bool = False
     dropout: float = 0.0
+    noise: float = 0.0  # on the scaled inputs of mlp and linear
     steps: int = 1000
     batch_size: int = 64  # examples a step, or sets for `oko`
     batch_scale: int = 1  # multiplies whatever batch size a recipe gives

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from oko_jax.data.augment import Augmentation
 from oko_jax.models import Classifier
@@ -80,5 +81,5 @@ class Method:
     sample: Callable[[jax.Array, jax.Array, ClassIndex], Draw]
     loss: Callable[[Batch], jax.Array]
     head: nn.Module | None = None
-    predict: Callable[[jax.Array], jax.Array] = lambda logits: logits
+    predict: Callable[[jax.Array], jax.Array] = jnp.asarray
     draws_pairs: bool = False

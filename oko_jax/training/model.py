@@ -7,6 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -15,8 +16,7 @@ from oko_jax.errors import InputError
 from oko_jax.training.config import Config
 
 # Small blocks keep activations in a CPU's cache; an accelerator wants large ones.
-_BLOCK_VALUES = {"cpu": 100_000}
-_ACCELERATOR_BLOCK_VALUES = 8_000_000
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 100_000, 8_000_000  # input values
 
 
 def make_encoder(config: Config) -> nn.Module:
@@ -28,9 +28,9 @@ def make_encoder(config: Config) -> nn.Module:
         case "resnet34":
             return models.resnet34(batch_norm=config.batch_norm)
         case "mlp":
-            return models.MLP(dropout=config.dropout)
+            return models.MLP(dropout=config.dropout, noise=config.noise)
         case "linear":
-            return models.MLP(widths=())
+            return models.MLP(widths=(), noise=config.noise)
 
 
 @dataclass(frozen=True)
@@ -44,31 +44,41 @@ class Model:
         """[N, ...] raw inputs -> [N, C] float32 logits, in evaluation mode and full precision."""
         if inputs.shape[1:] != self.input_shape or not len(inputs):
             raise InputError(f"the model takes rows of shape {self.input_shape}: {inputs.shape}")
-        variables = jax.device_put(self.variables)
-        blocks = in_blocks(functools.partial(_forward, self.network, variables), inputs)
-        return np.asarray(self.predict(blocks))
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The weights by path, for saving; `variables_from` undoes it."""
-        return traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
+        return evaluate(self.network, self.variables, inputs, self.predict)
 
 
-def variables_from(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def flatten(tree: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Nested arrays by their paths, for saving; `unflatten` undoes it."""
+    return traverse_util.flatten_dict(jax.device_get(tree), sep="/")
+
+
+def unflatten(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return traverse_util.unflatten_dict(arrays, sep="/")
 
 
-def in_blocks(function: Callable[[np.ndarray], jax.Array], inputs: np.ndarray) -> Any:
-    """Apply a compiled function to blocks of one size, so that it compiles once."""
-    budget = _BLOCK_VALUES.get(jax.default_backend(), _ACCELERATOR_BLOCK_VALUES)
-    size = int(np.clip(budget // inputs[0].size, 8, 1024))
-    results = [
-        function(inputs.take(np.arange(start, start + size), axis=0, mode="clip"))
-        for start in range(0, len(inputs), size)
-    ]
-    return np.concatenate(jax.device_get(results))[: len(inputs)]
+def evaluate(
+    network: nn.Module,
+    variables: Any,
+    inputs: np.ndarray,
+    finish: Callable[[jax.Array], jax.Array] = jnp.asarray,
+    on_progress: Callable[[int], None] = lambda rows: None,
+) -> np.ndarray:
+    """Apply a network in blocks of one size, so that it compiles once for any number of rows."""
+    on_cpu = jax.default_backend() == "cpu"
+    # A network that enlarges its images says so, since that is what fills the memory.
+    values = max(inputs[0].size, 3 * getattr(network, "side", 0) ** 2)
+    size = int(np.clip((_CPU_BLOCK if on_cpu else _ACCELERATOR_BLOCK) // values, 16, 1024))
+    variables, results = jax.device_put(variables), []
+    for start in range(0, len(inputs), size):
+        block = inputs[np.arange(start, start + size).clip(max=len(inputs) - 1)]
+        results.append(_forward(network, finish, variables, block))
+        if len(results) > 1:  # waiting for the block before keeps the device busy
+            results[-2] = np.array(results[-2])
+            on_progress(start)
+    return np.concatenate(results)[: len(inputs)]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _forward(network: nn.Module, variables: dict[str, Any], inputs: np.ndarray) -> Any:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _forward(network: nn.Module, finish: Any, variables: Any, inputs: np.ndarray) -> Any:
     with jax.default_matmul_precision("float32"):
-        return network.apply(variables, inputs)
+        return finish(network.apply(variables, inputs))

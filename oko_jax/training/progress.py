@@ -24,7 +24,7 @@ class Progress:
             refresh_per_second=2,
             disable=not (console.is_terminal or console.is_jupyter),
         )
-        self._overall = self._bars.add_task("all runs", total=total_steps, note="")
+        self._overall = self._bars.add_task("in all", total=total_steps, note="")
         self._finished_steps = 0
 
     def __enter__(self) -> "Progress":
@@ -45,6 +45,13 @@ class Progress:
 
         yield update
         self._finished_steps += steps
+        self._bars.remove_task(bar)
+
+    @contextmanager
+    def side_task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        """A bar for work that is not training."""
+        bar = self._bars.add_task(description, total=total, note="")
+        yield lambda done: self._bars.update(bar, completed=done)
         self._bars.remove_task(bar)
 
     def say(self, line: str) -> None:

@@ -2,8 +2,12 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
 
 from oko_jax.data.augment import Augmentation
 from oko_jax.errors import InputError
@@ -42,7 +46,8 @@ _PAPER_MEAN_AND_STD = {
     "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
     "cifar100": ((0.5071, 0.4865, 0.44092), (0.2673, 0.2564, 0.2761)),
 }
-_MIRRORED = ("fashion_mnist", "cifar10", "cifar100")
+_PHOTOGRAPHS = ("cifar10", "cifar100")
+_SMALLEST_WITH_STROKES = 16  # in smaller images, a line one pixel thinner is gone
 
 
 def recognise(dataset_name: str) -> str | None:
@@ -53,16 +58,18 @@ def recognise(dataset_name: str) -> str | None:
 
 
 def make_config(
-    recipe: str, input_shape: tuple[int, ...], num_classes: int, size: int, dataset_name: str = ""
+    recipe: str, inputs: Any, num_classes: int, size: int, dataset_name: str = ""
 ) -> Config:
-    """The recipe's settings for `size` training examples of one shape.
+    """The recipe's settings for `size` training examples like `inputs`.
 
     Only data sets known by name are mirrored, since any other may hold digits or text.
     """
     if recipe not in RECIPES:
         raise InputError(f"no recipe is called {recipe!r}; choose from {', '.join(RECIPES)}")
-    build = _paper if recipe == "paper" else _modern
-    return build(input_shape, num_classes, size, recognise(dataset_name))
+    known = recognise(dataset_name)
+    if recipe == "paper":
+        return _paper(inputs.shape[1:], num_classes, size, known)
+    return _modern(inputs, size, known)
 
 
 def _paper(shape: tuple[int, ...], num_classes: int, size: int, known: str | None) -> Config:
@@ -82,7 +89,7 @@ def _paper(shape: tuple[int, ...], num_classes: int, size: int, known: str | Non
     )
     if len(shape) == 1:
         return shared
-    shared = shared.override(mirror=known in _MIRRORED)
+    shared = shared.override(mirror=known in (*_PHOTOGRAPHS, "fashion_mnist"))
     if not colour:
         return shared.override(model="cnn", input_mean=(0,), input_std=(1,))
     mean, std = _PAPER_MEAN_AND_STD.get(known or "", ((), ()))
@@ -94,20 +101,63 @@ def _paper(shape: tuple[int, ...], num_classes: int, size: int, known: str | Non
     )
 
 
-def _modern(shape: tuple[int, ...], num_classes: int, size: int, known: str | None) -> Config:
-    batch_size = 64 if size <= 5000 else 128
-    shared = Config(
-        steps=max(2000, 40 * size // batch_size),
-        batch_size=batch_size,
-        learning_rate=3e-3,
-        weight_decay=0.05,
-    )
+def _modern(inputs: Any, size: int, known: str | None) -> Config:
+    shape = inputs.shape[1:]
     if len(shape) == 1:
-        return shared.override(model="mlp", dropout=0.2, steps=max(500, 20 * size // batch_size))
+        config = features_config(shape[0], size)
+        # A table's encoder has scaled it, and its rare categories must not be blown up.
+        is_table = not isinstance(inputs, np.ndarray)
+        return config.override(input_mean=(0,), input_std=(1,)) if is_table else config
     if shape[-1] > 1:
-        crop = round(min(shape[:2]) / 8)
-        return shared.override(
-            model="resnet18", batch_norm=True, mirror=known in _MIRRORED, crop=crop, gamma=0.3
-        )
-    warps = Augmentation(shift=0.1, rotate=15, zoom=0.2, shear=0.3, elastic=0.08)
-    return shared.override(**vars(warps))
+        changes = Augmentation(mirror=known in _PHOTOGRAPHS, crop=min(shape[:2]) // 8, gamma=0.3)
+        return _adamw(size, 2000, 60, model="resnet18", batch_norm=True, augmentation=changes)
+    if not _are_line_drawings(inputs):
+        return _adamw(size, 600, 30, augmentation=Augmentation(shift=0.04, gamma=0.8))
+    # Handwriting stays legible under warps that would blur the kinds of solid objects.
+    warps = Augmentation(
+        shift=0.04, rotate=15, zoom=0.28, shear=0.3, elastic=0.07, bend=0.08, gamma=0.5
+    )
+    if min(shape[:2]) < _SMALLEST_WITH_STROKES:
+        return _adamw(size, 400, 30, augmentation=warps)
+    return _adamw(size, 4000, 30, augmentation=replace(warps, stroke=0.8))
+
+
+def features_config(width: int, size: int, model: str = "mlp") -> Config:
+    """Input noise acts as a ridge penalty. It and the weight decay fade as examples grow."""
+    noise = round(min(4, math.sqrt(3 * width / size)), 1)
+    config = _adamw(size, 400, 30, model=model, noise=noise)
+    decay = float(f"{min(3, 1500 / size):.1g}")
+    return config if model == "linear" else config.override(weight_decay=decay)
+
+
+def fine_tuning_config(size: int, dataset_name: str) -> Config:
+    """For a backbone, which takes raw pixels."""
+    mirror = recognise(dataset_name) in _PHOTOGRAPHS
+    return Config(
+        steps=max(200, 10 * size // 32),
+        batch_size=32,
+        learning_rate=5e-4,
+        weight_decay=0.05,
+        input_mean=(0,),
+        input_std=(1,),
+        augmentation=Augmentation(mirror=mirror, shift=0.1, zoom=0.15, gamma=0.3),
+    )
+
+
+def _adamw(size: int, fewest_steps: int, epochs: int, **settings: Any) -> Config:
+    batch_size = 64 if size <= 5000 else 128
+    steps = max(fewest_steps, round(epochs * size // batch_size, -2))
+    return Config(
+        steps=steps, batch_size=batch_size, learning_rate=3e-3, weight_decay=0.05, **settings
+    )
+
+
+def _are_line_drawings(images: np.ndarray) -> bool:
+    """Whether grey images are thin marks on a plain background, light or dark."""
+    sample = images[:: max(1, len(images) // 200), ..., 0].astype(float)
+    background = np.median(sample[:, :, [0, -1]], axis=(1, 2), keepdims=True)
+    contrast = np.abs(sample - background)
+    ink = contrast > contrast.max(axis=(1, 2), keepdims=True) / 4
+    window = max(3, min(sample.shape[1:]) // 5)
+    solid = ndimage.binary_erosion(ink, np.ones((1, window, window)))
+    return bool(ink.mean() < 0.45 and solid.sum() < 0.15 * ink.sum())

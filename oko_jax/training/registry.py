@@ -40,6 +40,9 @@ class MethodChoice:
             raise InputError(f"{self.factory.__name__} must return an oko_jax.training.Method")
         return method
 
+    def __hash__(self) -> int:
+        return hash((self.factory, repr(self.settings)))
+
 
 def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> MethodChoice:
     """Read `name` or `module:function`, optionally followed by `@setting=value,...`.
@@ -65,6 +68,16 @@ def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> Meth
         kind = parameter.annotation if annotated else type(parameter.default)
         settings[key] = convert(key, value, kind)
     return MethodChoice(factory, settings, {k: v for k, v in given.items() if k in config_names})
+
+
+def saved_method(
+    spec: str, settings: Mapping[str, Any], own: str | None, origin: object
+) -> MethodChoice:
+    """The method of a saved model. Files never choose code to run: the user names their `own`."""
+    name = spec.partition("@")[0]
+    if own is None and name not in METHODS:
+        raise InputError(f"{origin} needs the method {name}; name it as `method` to allow that")
+    return choose_method(own or name, settings)
 
 
 def method_parameters(factory: Callable[..., Method]) -> dict[str, inspect.Parameter]:

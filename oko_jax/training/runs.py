@@ -18,8 +18,8 @@ from oko_jax import storage
 from oko_jax.data import Examples
 from oko_jax.errors import InputError
 from oko_jax.training.config import Config
-from oko_jax.training.model import Model, variables_from
-from oko_jax.training.registry import METHODS, choose_method
+from oko_jax.training.model import Model, flatten, unflatten
+from oko_jax.training.registry import saved_method
 from oko_jax.training.trainer import Trainer
 
 VERSION = 1
@@ -55,8 +55,8 @@ def save_run(
         arrays = {"logits": logits, "labels": examples.labels, "class_names": record["class_names"]}
         storage.write_npz(folder / f"{name}.npz", arrays)
     if keep_weights:
-        shape = {"input_shape": model.input_shape}
-        storage.save_record(folder / "weights.npz", _WEIGHTS, VERSION, shape, model.arrays())
+        shape, arrays = {"input_shape": model.input_shape}, flatten(model.variables)
+        storage.save_record(folder / "weights.npz", _WEIGHTS, VERSION, shape, arrays)
     storage.write_json(folder / "run.json", {"version": VERSION, **record})
 
 
@@ -77,15 +77,12 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 def load_run(folder: storage.PathLike, method: str | None = None) -> SavedRun:
     """Open a finished run, to predict on other inputs.
 
-    Files never choose code to run, so give `method` as `module:function` if it is your own.
+    Give `method` as `module:function` if it is your own.
     """
     folder = Path(folder)
     if (record := read_record(folder)) is None or not (folder / "weights.npz").exists():
         raise InputError(f"{folder} is not a finished run with its weights")
-    name = record["method"].partition("@")[0]
-    if method is None and name not in METHODS:
-        raise InputError(f"{folder} needs the method {name}; pass it to load_run as `method`")
-    choice = choose_method(method or name, record["method_settings"])
+    choice = saved_method(record["method"], record["method_settings"], method, folder)
     trainer = Trainer(choice, Config().override(**record["config"]), record["class_names"])
     fields, arrays = storage.load_record(folder / "weights.npz", _WEIGHTS, VERSION)
-    return SavedRun(trainer.model(variables_from(arrays), tuple(fields["input_shape"])), record)
+    return SavedRun(trainer.model(unflatten(arrays), tuple(fields["input_shape"])), record)

@@ -11,7 +11,7 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def parse_flags(args: Sequence[str]) -> dict[str, str]:
-    """`--learning-rate 0.1 --k=2 --mirror` -> {"learning_rate": "0.1", "k": "2", "mirror": "true"}."""
+    """`--batch-size 8 --k=2 --mirror` -> {"batch_size": "8", "k": "2", "mirror": "true"}."""
     words: dict[str, list[str]] = {}
     for arg in args:
         if arg.startswith("--"):

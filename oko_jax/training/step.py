@@ -20,10 +20,13 @@ class State(NamedTuple):
     opt_state: optax.OptState
 
 
-def make_optimizer(config: Config) -> optax.GradientTransformation:
-    rate = optax.warmup_cosine_decay_schedule(
+def make_schedule(config: Config) -> optax.Schedule:
+    return optax.warmup_cosine_decay_schedule(
         0.0, config.learning_rate, int(config.warmup * config.steps), config.steps
     )
+
+
+def make_optimizer(config: Config) -> optax.GradientTransformation:
     adaptive = config.optimizer == "adamw"
     return optax.chain(
         optax.clip(config.clip) if config.clip else optax.identity(),
@@ -31,7 +34,7 @@ def make_optimizer(config: Config) -> optax.GradientTransformation:
         optax.add_decayed_weights(
             config.weight_decay, mask=lambda params: jax.tree.map(_is_weight, params)
         ),
-        optax.scale_by_learning_rate(rate),
+        optax.scale_by_learning_rate(make_schedule(config)),
     )
 
 

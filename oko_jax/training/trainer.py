@@ -3,7 +3,7 @@
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -26,6 +26,8 @@ from oko_jax.training.step import State, make_optimizer, train_step
 
 # Examples are drawn this many steps ahead, and the host looks at the loss once per round.
 ROUND = 50
+# Programs that run rarely compile three times faster, and run no slower, with less optimisation.
+_quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
 
 
 class Trainer:
@@ -57,7 +59,7 @@ class Trainer:
         if hasattr(encoder, "axis_name"):
             encoder = encoder.clone(axis_name=devices.axis_name())
         self.network = Classifier(encoder, self.method.head or SetHead(num_classes))
-        self._plan = jax.jit(self._draw_round)
+        self._plan = _quick_jit(self._draw_round)
         self._resident_step = devices.compile_step(functools.partial(self._step, resident=True))
         self._fed_step = devices.compile_step(functools.partial(self._step, resident=False))
 
@@ -67,17 +69,19 @@ class Trainer:
         labels: np.ndarray,
         seed: int = 0,
         *,
+        pretrained: Mapping[str, Any] | None = None,
         checkpoints: Checkpoints | None = None,
         on_progress: Callable[[int, float], None] = lambda step, loss: None,
     ) -> tuple[Model, float]:
         """Train, or continue from `checkpoints`. Returns the model and the seconds it took in all.
 
-        `inputs` are [N, H, W, channels] pixels in 0-255, or [N, D] features.
+        `inputs` are [N, H, W, channels] pixels in 0-255, or [N, D] features. `pretrained` holds
+        the encoder's variables to start from.
         """
         started = time.perf_counter()
         inputs, labels = np.asarray(inputs), np.asarray(labels)
         self.check(inputs, labels)
-        state, sample_key = self._initial_state(inputs, seed)
+        state, sample_key = self.initial_state(inputs, seed, pretrained)
         if checkpoints:
             state, earlier = checkpoints.restore(state)
             started -= earlier
@@ -142,8 +146,12 @@ class Trainer:
         if inputs.dtype.kind == "f" and not (finite := np.isfinite(inputs)).all():
             raise InputError(f"input {np.argwhere(~finite)[0, 0]} holds NaN or infinity")
 
-    def _initial_state(self, inputs: np.ndarray, seed: int) -> tuple[State, jax.Array]:
+    def initial_state(
+        self, inputs: np.ndarray, seed: int, pretrained: Mapping[str, Any] | None = None
+    ) -> tuple[State, jax.Array]:
         variables, step_key, sample_key = _initialise(self.network, seed, inputs[:1])
+        for collection, values in (pretrained or {}).items():
+            variables[collection]["encoder"] = jax.tree.map(np.array, values)
         params = variables.pop("params")
         variables["scaling"] = _input_scaling(inputs, self.config)
         # Every optimiser here starts from zeros, which need no compilation.
@@ -183,10 +191,10 @@ class Trainer:
             )
 
 
-_index_classes = jax.jit(sampling.index_classes, static_argnums=1)
+_index_classes = _quick_jit(sampling.index_classes, static_argnums=1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(_quick_jit, static_argnums=0)
 def _initialise(network: nn.Module, seed: int, example: np.ndarray) -> tuple[Any, Any, Any]:
     init_key, step_key, sample_key = jax.random.split(jax.random.PRNGKey(seed), 3)
     return network.init(init_key, example), step_key, sample_key

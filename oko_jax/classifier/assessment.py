@@ -1,0 +1,44 @@
+"""How good a fitted model is, from the rows that each of its networks never saw."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oko_jax import metrics
+from oko_jax.audit import Audit, audit
+from oko_jax.classifier.ensemble import Ensemble, shift
+from oko_jax.data import Examples
+
+
+class Assessment(NamedTuple):
+    audit: Audit  # rows are weighted to the prior, unless it is their own
+    recall_at_train: np.ndarray  # [C], under the training frequencies; NaN if never held out
+    recall_at_uniform: np.ndarray
+
+
+def assess(ensemble: Ensemble, prior: np.ndarray) -> Assessment:
+    held, counts = ensemble.held_out, ensemble.counts
+    weights = (prior * counts.sum() / counts)[held.labels]
+    related = len(np.unique(held.units)) < len(held.units)
+    result = audit(
+        shift(held.probs, prior),
+        held.labels,
+        class_names=ensemble.class_names,
+        sample_weight=None if np.allclose(weights, 1) else weights / weights.mean(),
+        groups=held.units if related else None,
+    )
+    recalls = (
+        metrics.per_class_recall(p, held.labels) for p in (shift(held.probs, counts), held.probs)
+    )
+    return Assessment(result, *recalls)
+
+
+def assess_on(test: Examples, ensemble: Ensemble, prior: np.ndarray) -> Audit:
+    """The whole model on a separate set, as it comes."""
+    several = test.groups is not None and len(np.unique(test.groups)) > 1
+    return audit(
+        ensemble.probs(test.inputs, prior),
+        test.labels,
+        class_names=ensemble.class_names,
+        groups=test.groups if several else None,
+    )

@@ -1,0 +1,100 @@
+"""Which network to train, and how, for the data at hand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args, get_type_hints
+
+import flax.linen as nn
+
+from oko_jax.data import Dataset
+from oko_jax.errors import InputError
+from oko_jax.models import pretrained
+from oko_jax.training import Config, MethodChoice, choose_method, make_config
+from oko_jax.training.recipes import features_config, fine_tuning_config
+from oko_jax.training.settings import check_known
+
+MODELS = ("auto", "pretrained", *get_args(get_type_hints(Config)["model"]))
+# Grey images up to this side are glyphs or thumbnails, which a small network learns better.
+_SMALL_SIDE = 64
+# Thumbnails enlarged further give a backbone worse features, at a higher cost.
+_MOST_ENLARGEMENT = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A frozen `backbone` makes the features that are trained on; a tuned one is the encoder."""
+
+    method_spec: str
+    method: MethodChoice
+    config: Config
+    own_encoder: nn.Module | None = None
+    backbone: pretrained.Backbone | None = None
+    backbone_variables: dict[str, Any] = field(default_factory=dict)
+    fine_tune: bool = False
+
+    @property
+    def frozen_backbone(self) -> pretrained.Backbone | None:
+        return None if self.fine_tune else self.backbone
+
+    @property
+    def encoder(self) -> nn.Module | None:
+        return self.backbone if self.fine_tune else self.own_encoder
+
+    def describe(self) -> str:
+        if self.backbone:
+            depth = 2 + (3 if self.backbone.bottleneck else 2) * sum(self.backbone.stages)
+            use = "fine-tuned" if self.fine_tune else f"frozen, under a {self.config.model} model"
+            network = f"a pretrained ResNet-{depth} at {self.backbone.side} pixels, {use}"
+        else:
+            network = type(self.own_encoder).__name__ if self.own_encoder else self.config.model
+        changes = [name for name, value in vars(self.config.augmentation).items() if value]
+        augmented = f"augmentation: {', '.join(changes)}" if changes else "no augmentation"
+        return f"{network}; {self.method_spec}, {self.config.steps:,} steps; {augmented}"
+
+
+def image_side(model: str, image_size: int | None) -> int:
+    """The side that larger images are reduced to, which must be known before they are decoded."""
+    return image_size or (pretrained.SIDE if model in ("auto", "pretrained") else _SMALL_SIDE)
+
+
+def choose_design(
+    dataset: Dataset,
+    *,
+    method: str,
+    model: str,
+    backbone: str | None,
+    fine_tune: bool,
+    encoder: nn.Module | None,
+    image_size: int | None,
+    settings: Mapping[str, Any],
+) -> Design:
+    if model not in MODELS:
+        raise InputError(f"no model is called {model!r}; choose from {', '.join(MODELS)}")
+    choice = choose_method(method, settings)
+    check_known(settings, [*choice.settings, *Config().settings()])
+    inputs, size = dataset.train.inputs, len(dataset.train)
+    shape = inputs.shape[1:]
+
+    asked = model == "pretrained" or backbone is not None or fine_tune
+    if asked and (encoder or model not in ("auto", "pretrained")):
+        raise InputError("a pretrained backbone cannot be combined with another model or encoder")
+    usable = len(shape) == 3 and shape[2] in (1, 3)
+    if asked and not usable:
+        raise InputError(f"a pretrained backbone needs grey or RGB images, not rows of {shape}")
+    photographs = usable and (shape[2] == 3 or min(shape[:2]) > _SMALL_SIDE)
+    if asked or (photographs and model == "auto" and encoder is None):
+        side = image_size or min(pretrained.SIDE, _MOST_ENLARGEMENT * max(*shape[:2], 32))
+        network, variables = pretrained.load_backbone(backbone or "resnet18", side)
+        if fine_tune:
+            config = fine_tuning_config(size, dataset.name)
+        else:
+            config = features_config(network.width, size, "linear")
+        config = config.override(**choice.config_changes)
+        if not fine_tune and any(vars(config.augmentation).values()):
+            raise InputError("frozen features are computed once; augmentation needs --fine-tune")
+        return Design(method, choice, config, None, network, variables, fine_tune)
+
+    config = make_config("modern", inputs, dataset.num_classes, size, dataset.name)
+    if model != "auto":
+        config = config.override(model=model, batch_norm=model.startswith("resnet"))
+    return Design(method, choice, config.override(**choice.config_changes), encoder)

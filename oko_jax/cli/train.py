@@ -1,0 +1,123 @@
+"""`oko train`."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from tyro.conf import Positional, arg
+
+from oko_jax import data, storage
+from oko_jax.audit import Audit
+from oko_jax.classifier import OkoClassifier, saving
+from oko_jax.classifier.assessment import assess_on
+from oko_jax.classifier.design import MODELS, image_side
+from oko_jax.data import Examples
+from oko_jax.errors import InputError
+from oko_jax.predictions import Predictions, write_predictions
+from oko_jax.report.model_page import format_model, model_page
+from oko_jax.training import METHODS, backend
+from oko_jax.training.settings import parse_flags
+
+_REPORT, _HELD_OUT, _TEST, _WORK = "report.html", "out_of_fold.csv", "test.csv", "unfinished"
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Annotated[Positional[str], arg(metavar="DATA")]
+    """A folder of images by class, a CSV table or manifest, an .npz, `digits` or a TFDS name."""
+    out: Path
+    """The model's folder. After a stop, run the same command again to continue."""
+    test: str | None = None
+    """Separate labelled data to score the model on; by default DATA's own test split, if any."""
+    label: str = "label"
+    """A CSV's label column."""
+    group: str | None = None
+    """A CSV's column of patients, sites or the like, whose rows are held out together."""
+    prior: tuple[str, ...] = ("train",)
+    """The class frequencies to predict for: `train`, `uniform`, `0.9 0.1` or `cat=90 dog=10`."""
+    method: Annotated[str, arg(help=f"{', '.join(METHODS)}, or MODULE:FUNCTION.")] = "oko-pooled"
+    model: Annotated[str, arg(help=f"One of: {', '.join(MODELS)}.")] = "auto"
+    backbone: str | None = None
+    """Pretrained weights: resnet18 (the default for photographs), resnet50, or a folder."""
+    fine_tune: bool = False
+    """Train the backbone too, instead of freezing it. Slow without a GPU."""
+    image_size: int | None = None
+    """The side that larger images are reduced to: 224 with a backbone, and otherwise 64."""
+    mirror: bool = False
+    """Also train on mirrored images. Never use this for digits or text."""
+    folds: int = 5
+    """How many networks to cross-fit."""
+    set: Annotated[tuple[str, ...], arg(metavar="NAME=VALUE ...")] = ()
+    """Hyperparameters to override, such as `steps=500 learning_rate=0.001`."""
+    seed: int = 0
+    """For the folds and the networks."""
+    overwrite: bool = False
+    """Replace the model in that folder, once the new one is trained."""
+
+
+def run(options: Options) -> None:
+    out = options.out
+    _check_folder(out, options.overwrite)
+    print(f"backend: {backend.start()}")
+    columns: dict[str, Any] = {"label": options.label, "group": options.group}
+    side = image_side(options.model, options.image_size)
+    dataset = data.load_dataset(options.data, image_size=side, **columns)
+    test = dataset.test
+    if options.test:
+        form = data.InputForm.of(dataset)
+        test = data.load_test_set(options.test, dataset.class_names, form, **columns)
+
+    settings = parse_flags([f"--{setting}" for setting in options.set])
+    classifier = OkoClassifier(
+        options.method,
+        model=options.model,
+        backbone=options.backbone,
+        fine_tune=options.fine_tune,
+        image_size=options.image_size,
+        prior=",".join(options.prior),
+        folds=options.folds,
+        settings=settings | ({"mirror": True} if options.mirror else {}),
+        random_state=options.seed,
+        verbose=True,
+    )
+    with storage.exclusive(out):
+        classifier.fit_dataset(dataset, out / _WORK)
+        ensemble, prior, assessment = classifier.ensemble_, classifier.prior_, classifier.assess()
+        tested = assess_on(test, ensemble, prior) if test else None
+        # The model goes last: until it is there, running the command again continues.
+        (out / _TEST).unlink(missing_ok=True)
+        _write_rows(out / _HELD_OUT, assessment.audit, dataset.train, ensemble.held_out.rows)
+        if test and tested:
+            _write_rows(out / _TEST, tested, test, np.arange(len(test)))
+        model_page(dataset.name, ensemble, prior, assessment, tested).write(out / _REPORT)
+        classifier.save(out, overwrite=options.overwrite)
+        shutil.rmtree(out / _WORK)
+    print(format_model(ensemble, prior, assessment, tested))
+    print(f"\nWrote {out}. Its report: {out / _REPORT}")
+
+
+def _check_folder(out: Path, overwrite: bool) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; a model needs a folder")
+    if (out / saving.FILE).exists():
+        if not overwrite:
+            raise InputError(f"{out} already holds a model; choose another, or pass --overwrite")
+    elif not (out / _WORK).is_dir():
+        for name in (_REPORT, _HELD_OUT, _TEST):
+            if (out / name).exists():
+                raise InputError(f"{out / name} would be replaced; choose another folder")
+
+
+def _write_rows(path: Path, audit: Audit, examples: Examples, rows: np.ndarray) -> None:
+    """The audited predictions, as a file that `oko audit` and `oko calibrate` read."""
+    names = tuple(result.name for result in audit.classes)
+    others = {"id": rows if examples.ids is None else examples.ids[rows]}
+    others["label"] = np.array(names)[audit.data.labels]
+    if examples.groups is not None:
+        others["group"] = examples.groups[rows]
+    if audit.data.weights is not None:
+        others["sample_weight"] = audit.data.weights
+    scores = {"probs": audit.data.probs}
+    write_predictions(path, Predictions(scores, names, others=others, scores_at=len(others)))
