@@ -42,9 +42,15 @@ class Ensemble:
     held_out: HeldOut
 
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:
-        if backbone := self.design.frozen_backbone:
-            inputs = evaluate(backbone, self.design.backbone_variables, inputs)
-        logits = np.mean([member.logits(inputs) for member in self.members], axis=0)
+        return self.probs_of_features(self.features(inputs), prior)
+
+    def features(self, inputs: Any) -> Any:
+        """What the members read: a frozen backbone's features, or else the inputs."""
+        backbone = self.design.frozen_backbone
+        return evaluate(backbone, self.design.backbone_variables, inputs) if backbone else inputs
+
+    def probs_of_features(self, features: Any, prior: np.ndarray) -> np.ndarray:
+        logits = np.mean([member.logits(features) for member in self.members], axis=0)
         return shift(self.calibration.probs(logits), prior)
 
 

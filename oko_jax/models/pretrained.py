@@ -91,12 +91,14 @@ def _find(name: str) -> Path:
             return path
         raise InputError(f"the backbone is {', '.join(HUB_NAMES)} or a folder with {_FILE}: {name}")
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    import huggingface_hub as hub
 
-    if isinstance(cached := try_to_load_from_cache(repository, _FILE), str):
+    if isinstance(cached := hub.try_to_load_from_cache(repository, _FILE), str):
         return Path(cached)
     try:
-        return Path(hf_hub_download(repository, _FILE))
+        # A download retries for half a minute when offline; this fails at once.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _FILE))
+        return Path(hub.hf_hub_download(repository, _FILE))
     except Exception as error:  # the hub's client raises the errors of several HTTP libraries
         raise InputError(
             f"cannot fetch the pretrained weights {repository} from huggingface.co "

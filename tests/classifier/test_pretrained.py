@@ -67,7 +67,9 @@ def test_a_model_holds_its_backbone(folder, tmp_path, fine_tune):
     if fine_tune:
         tuned = classifier.ensemble_.members[0].model.variables
         start = classifier.ensemble_.design.backbone_variables
-        kernels = (v["resnet"]["stem"]["kernel"] for v in (tuned["params"]["encoder"], start["params"]))
+        kernels = (
+            v["resnet"]["stem"]["kernel"] for v in (tuned["params"]["encoder"], start["params"])
+        )
         assert 0 < np.abs(np.subtract(*kernels)).max() < 0.1
         kept = tuned["batch_stats"]["encoder"]["resnet"]["stem_norm"]["mean"]
         assert_array_equal(kept, TENSORS["bn1.running_mean"])
