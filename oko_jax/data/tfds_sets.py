@@ -15,7 +15,7 @@ from oko_jax.data.parts import Part, Parts
 from oko_jax.errors import InputError
 
 NAME = re.compile(r"[a-z][a-z0-9_]*(/[\w=-]+(\.\d+)?)?(:[\d.*]+)?")
-_INSTALL = "install the extra: pip install 'oko_jax[tfds]'"
+_INSTALL = "install the tfds extra: in the checkout, run pip install '.[tfds]'"
 _PROBE_SECONDS = 4
 _RECORDS_PER_READ = 4096
 
