@@ -190,6 +190,20 @@ def row_argmax(block: Array) -> Array:
     return row_top(block)[1]
 
 
+def row_ranks(block: Array) -> Array:
+    """[N, C]: 0 for each row's largest entry, and so on. Among ties the lowest column leads."""
+    xp = namespace(block)
+    return xp.argsort(xp.argsort(-block, axis=1, stable=True), axis=1)
+
+
+def ranks_at(block: Array, columns: Array) -> Array:
+    """The `row_ranks` of one column in each row, without sorting."""
+    block = for_row_reductions(block)
+    own = take_columns(block, columns)[:, None]
+    earlier = namespace(block).arange(block.shape[1]) < columns[:, None]
+    return ((block > own) | ((block == own) & earlier)).sum(axis=1)
+
+
 def take_columns(matrix: Array, columns: Array) -> Array:
     """`matrix[i, columns[i]]` for each row i."""
     xp = namespace(matrix, columns)
@@ -199,6 +213,29 @@ def take_columns(matrix: Array, columns: Array) -> Array:
     if xp is np and matrix.flags.f_contiguous:
         return matrix.T.ravel().take(np.arange(rows) + np.multiply(columns, rows, dtype=np.intp))
     return xp.asarray(matrix)[xp.arange(rows), columns]
+
+
+def sort_by(keys: Array, values: Array) -> tuple[Array, Array]:
+    """Each row of [L, N] `keys` (working precision, no NaN) in rising order, and `values` alike."""
+    if on_device(keys, values):
+        xp = namespace(keys, values)
+        order = xp.argsort(keys, axis=1)
+        return xp.take_along_axis(keys, order, 1), xp.take_along_axis(values, order, 1)
+    # Sorting is three times as fast as argsort, so each key's last bits make way for its position.
+    bits, last_bits = np.ascontiguousarray(keys).view(np.int64), 2 ** keys.size.bit_length() - 1
+    order = bits >> 63
+    order &= 2**63 - 1
+    order ^= bits  # integers that rise as the floats do
+    order &= ~last_bits
+    order |= np.arange(keys.size).reshape(keys.shape)
+    order.sort(axis=1)
+    order &= last_bits
+    keys, values = bits.view(float).take(order), values.take(order)
+    # Keys that differed only in those bits may be swapped. A merge sort mends that quickly.
+    for row in np.flatnonzero((keys[:, 1:] < keys[:, :-1]).any(axis=1)):
+        exact = keys[row].argsort(kind="stable")
+        keys[row], values[row] = keys[row].take(exact), values[row].take(exact)
+    return keys, values
 
 
 def matmul(left: Array, right: Array) -> Array:

@@ -20,6 +20,7 @@ from oko_jax import metrics
 Call = Callable[[], Any]
 UTILITIES = 1000
 SMALL_SECONDS = 0.001
+LINEAR_SECONDS = 2.5  # long enough that each side has a warm call
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ def linear_utility_rows(probs: np.ndarray, labels: np.ndarray) -> Iterator[tuple
     members = metrics.utility_family("linear", probs.shape[1], UTILITIES)
     tables, wide = np.stack([member.table for member in members]), probs.astype(float)
     ours = timing.time_call(
-        partial(metrics.utility_calibration, probs, labels, "linear", UTILITIES)
+        partial(metrics.utility_calibration, probs, labels, "linear", UTILITIES), LINEAR_SECONDS
     )
     yield f"{UTILITIES:,} linear utilities", timing.format_seconds(ours.seconds)
     floors = {
@@ -200,7 +201,7 @@ def linear_utility_rows(probs: np.ndarray, labels: np.ndarray) -> Iterator[tuple
         "product and in-place sort of the values alone": lambda: (tables @ wide.T).sort(axis=1),
     }
     for name, call in floors.items():
-        floor = timing.time_call(call).seconds
+        floor = timing.time_call(call, LINEAR_SECONDS).seconds
         yield name, f"{timing.format_seconds(floor)} (ours takes {ours.seconds / floor:.2f}x)"
 
 

@@ -15,6 +15,7 @@ from oko_jax.audit.verdict import Verdict, judge
 from oko_jax.errors import InputError
 from oko_jax.metrics import inputs
 from oko_jax.metrics.forecasts import Forecasts, forecasts
+from oko_jax.metrics.scores import row_nll_from_logits
 
 # Together, the three checks wrongly fail a calibrated model at most 5% of the time.
 _ECE_FALSE_ALARMS = 0.01
@@ -180,12 +181,7 @@ def _labelled(scores: inputs.Scores, labels: Any, sample_weight: Any, groups: An
     rows, count = scores.values.shape
     probs = scores.probs() if scores.are_logits else scores.values
     weights = inputs.check_weights(sample_weight, rows)
-    if groups is not None:
-        if np.shape(groups) != (rows,):
-            raise InputError(f"groups must name one group for each of the {rows} rows")
-        names = np.asarray(groups)
-        names = names.astype(str) if names.dtype == object else names
-        groups = np.unique(names, return_inverse=True)[1]
+    groups = None if groups is None else inputs.check_groups(groups, rows)
     labels = np.asarray(inputs.check_labels(labels, rows, count))
     return Labelled(probs, labels, None if weights is None else np.asarray(weights, float), groups)
 
@@ -206,11 +202,7 @@ def _exact_nll(
     """The NLL by log-softmax, for logits so extreme that the floor would hide part of it."""
     if not scores.are_logits:
         return None
-    losses = -arrays.map_blocks(
-        lambda block, true: arrays.take_columns(arrays.log_softmax(block), true),
-        scores.values,
-        data.labels,
-    )
+    losses = arrays.map_blocks(row_nll_from_logits, scores.values, data.labels)
     if not np.isfinite(losses).all():
         return None
 

@@ -20,6 +20,7 @@ PROBABILITY_FLOOR = 1e-12
 _BFLOAT16_ROUNDING = 2**-7
 _FOUR_DECIMALS_ROUNDING = 5e-5
 _LARGEST_ROUNDING = 0.1
+_WEIGHT_RANGE = 1e30  # variances take weights to the fourth power
 
 
 class RowError(InputError):
@@ -166,9 +167,22 @@ def check_weights(sample_weight: Any, rows: int, name: str = "sample_weight") ->
         values = np.asarray(weights)
         row = int(((values >= 0) & (values < np.inf)).argmin())
         raise RowError(name, row, f"weight {values[row]} is not a finite number of 0 or more")
-    if not weights.any():
+    largest = float(weights.max())
+    if not largest:
         raise InputError(f"{name}: every weight is 0")
+    if not 1 / _WEIGHT_RANGE <= largest <= _WEIGHT_RANGE:
+        raise InputError(f"{name}: the largest weight is {largest:.3g}; divide them all by it")
     return weights
+
+
+def check_groups(groups: Any, rows: int) -> np.ndarray:
+    """[N] indices from 0, for any names of groups."""
+    names = np.asarray(groups)
+    if names.shape != (rows,):
+        raise InputError(
+            f"groups must name one group for each of the {rows} rows, not {names.shape}"
+        )
+    return np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1]
 
 
 def check_count(value: Any, name: str, least: int = 1) -> int:

@@ -14,7 +14,13 @@ from oko_jax.arrays import sum_by
 from oko_jax.errors import InputError
 from oko_jax.metrics.binned import BINS, bin_index
 from oko_jax.metrics.forecasts import Forecasts, forecasts
-from oko_jax.metrics.inputs import check_count, labelled_matrix, probs_matrix, scan_probs
+from oko_jax.metrics.inputs import (
+    check_count,
+    check_groups,
+    labelled_matrix,
+    probs_matrix,
+    scan_probs,
+)
 from oko_jax.metrics.intervals import Interval, tail_probability
 from oko_jax.metrics.measures import ROW_SCORES, Measure, calibration_measure, mean_measure
 
@@ -25,6 +31,7 @@ _MAX_UNITS = 2000
 _LEAST_RESAMPLES = 1000
 _RESAMPLES_IN_TAIL = 10
 _POOLS = 1000
+_NEGLIGIBLE_WEIGHT = 1e-60  # the fourth power of less would round to 0
 
 
 class NoiseFloor(NamedTuple):
@@ -148,7 +155,7 @@ class _Units(NamedTuple):
     def of(
         cls, groups: Any, weights: np.ndarray | None, rows: int, rng: np.random.Generator
     ) -> "_Units":
-        member = np.arange(rows) if groups is None else _group_index(groups, rows)
+        member = np.arange(rows) if groups is None else check_groups(groups, rows)
         present = sum_by(member, weights, 0) > 0
         count = np.count_nonzero(present)
         if groups is not None and count < 2:
@@ -219,7 +226,7 @@ def _calibrated_shares(
 
     Rows of nearly equal probability are pooled into one binomial draw of the same variance.
     """
-    kept = slice(None) if event.weights is None else event.weights > 0
+    kept = slice(None) if event.weights is None else event.weights > _NEGLIGIBLE_WEIGHT
     probability, cells = event.probability[kept].astype(float), measure.cells[kept]
     squares = np.ones(len(cells)) if event.weights is None else event.weights[kept] ** 2
     # Both indices rise with the probability, so their sum tells every pair of them apart.
@@ -237,15 +244,6 @@ def _calibrated_shares(
     shares = np.zeros((draws, measure.size))
     shares[:, occupied] = np.add.reduceat(misses, starts, axis=1)
     return shares
-
-
-def _group_index(groups: Any, rows: int) -> np.ndarray:
-    names = np.asarray(groups)
-    if names.shape != (rows,):
-        raise InputError(
-            f"groups must name one group for each of the {rows} rows, not {names.shape}"
-        )
-    return np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1]
 
 
 def _on_host(matrix: Any, labels: Any, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -50,9 +50,7 @@ def nll_from_logits(logits: Any, labels: Any, *, sample_weight: Any = None) -> f
     matrix = check_logits(logits)
     labels = check_labels(labels, *matrix.shape)
     weights = check_weights(sample_weight, len(matrix))
-    losses = arrays.map_blocks(
-        lambda block, true: -arrays.take_columns(arrays.log_softmax(block), true), matrix, labels
-    )
+    losses = arrays.map_blocks(row_nll_from_logits, matrix, labels)
     if weights is not None:  # a row of weight 0 may have an infinite loss
         losses = namespace(losses, weights).where(weights > 0, losses, 0)
     return scalar(weighted_mean(losses, weights))
@@ -110,6 +108,10 @@ def row_hits(block: Array, labels: Array) -> Array:
 def row_nll(block: Array, labels: Array) -> Array:
     xp = namespace(block)
     return -xp.log(xp.maximum(widen(arrays.take_columns(block, labels)), PROBABILITY_FLOOR))
+
+
+def row_nll_from_logits(block: Array, labels: Array) -> Array:
+    return -arrays.take_columns(arrays.log_softmax(block), labels)
 
 
 def row_brier(block: Array, labels: Array) -> Array:

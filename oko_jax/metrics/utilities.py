@@ -78,7 +78,7 @@ class Utility:
         if self.kind == "gain":
             return table.T[arrays.row_argmax(arrays.matmul(probs, table))]
         if self.kind == "rank":
-            return table[xp.argsort(xp.argsort(-probs, axis=1, stable=True), axis=1)]
+            return table[arrays.row_ranks(probs)]
         if self.kind == "top":
             return arrays.widen(_among_top(probs, int(self.table)))
         row = table if self.kind == "linear" else arrays.widen(xp.arange(classes) == table)

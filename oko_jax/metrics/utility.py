@@ -1,6 +1,6 @@
 """Utility calibration: the worst bias of the predicted payoff over any interval of its values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ from oko_jax.metrics.utilities import Utility, expected_payoffs, misaligned_fami
 
 PayoffFunction = Callable[[Array], Array]
 Family = str | Utility | PayoffFunction | Iterable[Utility]
+_Payoffs = tuple[Array, Callable[[slice], Array]]  # predicted and realised, as `_scan` takes them
 
 _SUM_ROUNDING = 2e-15  # sums that differ by less are equal but for the order of their terms
 _SORT_CELLS = 2**16
-_PRODUCT_CELLS = 2**21
+_PRODUCT_CELLS = 2**20
 
 
 class WorstInterval(NamedTuple):
@@ -63,11 +64,12 @@ def worst_intervals(
     """Like `utility_calibration`, with each utility's worst interval and signed bias."""
     if isinstance(family, str) and family == "top-class":
         confidence, hit, weights = forecasts(probs, labels, sample_weight, None)
-        return _scan(widen(confidence)[None], hit[None], weights)
+        return _scan_one(confidence, hit, weights)
     matrix, labels, weights = labelled_matrix(probs, labels, sample_weight)
-    rows = _Rows(check_probs(matrix), labels, weights)
+    rows = CheckedRows(check_probs(matrix), labels, weights)
     if callable(family):
-        return _scan(*rows.under_function(family), weights)
+        predicted, realised = rows.under_function(family)
+        return _scan_one(predicted, realised, weights)
     if not isinstance(family, str):
         return rows.worst_intervals(family if isinstance(family, Iterable) else [family])
     members = utility_family(family, matrix.shape[1], count, seed)
@@ -81,7 +83,7 @@ def worst_interval(
     predicted: Array, realised: Array, weights: Array | None = None
 ) -> WorstInterval:
     """The worst interval of one utility, from unchecked [N] predicted and realised payoffs."""
-    found = _scan(widen(predicted)[None], namespace(realised).asarray(realised)[None], weights)
+    found = _scan_one(predicted, realised, weights)
     return WorstInterval(*(arrays.scalar(field[0]) for field in found))
 
 
@@ -92,23 +94,29 @@ def ecdf(errors: Any) -> tuple[Array, Array]:
     return ordered, xp.searchsorted(ordered, ordered, side="right") / len(ordered)
 
 
-def _scan(
-    predicted: Array, realised: Array, weights: Array | None, tie: float = 0.0
-) -> WorstInterval:
-    """Worst intervals of [L, N] payoffs: the widest swing of the sorted residuals' running sum."""
+def _scan_one(predicted: Array, realised: Array, weights: Array | None) -> WorstInterval:
     xp = namespace(predicted, realised, weights)
+    return _scan(widen(xp.asarray(predicted))[None], lambda _: xp.asarray(realised), weights)
+
+
+def _scan(
+    predicted: Array, realised: Callable[[slice], Array], weights: Array | None, tie: float = 0.0
+) -> WorstInterval:
+    """Worst intervals of [L, N] payoffs: the widest swing of the sorted residuals' running sum.
+
+    `realised` gives the payoffs of a few of the L members, so that they are never held whole.
+    """
+    xp = namespace(predicted)
     rows = predicted.shape[1]
     total = rows if weights is None else weights.sum()
 
     def scan(members: slice) -> tuple[Array, ...]:
         values = predicted[members]
-        residuals = realised[members] - values
+        residuals = realised(members) - values
         if weights is not None:
             residuals *= weights
-        order = xp.argsort(values, axis=1)
-        order += rows * xp.arange(len(values))[:, None]
-        values = values.ravel().take(order)
-        sums = xp.cumsum(residuals.ravel().take(order), axis=1)
+        values, residuals = arrays.sort_by(values, residuals)
+        sums = xp.cumsum(residuals, axis=1)
         # An interval cannot split a tie: sums inside one become 0, the sum before the first row.
         ends_run = values[:, 1:] - values[:, :-1] > tie
         sums *= xp.concatenate([ends_run, xp.ones((len(values), 1), bool)], axis=1)
@@ -129,7 +137,7 @@ def _scan(
     return WorstInterval(*join_blocks(arrays.over_blocks(scan, predicted, _SORT_CELLS)))
 
 
-class _Rows:
+class CheckedRows:
     """Checked predictions, which evaluate many utilities of one kind at a time."""
 
     def __init__(self, probs: Array, labels: Array, weights: Array | None) -> None:
@@ -142,8 +150,9 @@ class _Rows:
             raise InputError("family holds no utilities")
         return WorstInterval(*join_blocks(found))
 
-    def under_function(self, function: PayoffFunction) -> tuple[Array, Array]:
-        def evaluate(block: Array, labels: Array) -> tuple[Array, Array]:
+    def under_function(self, function: PayoffFunction) -> list[Array]:
+        def evaluate(rows: slice) -> tuple[Array, Array]:
+            block = widen(self.probs[rows])
             payoffs = widen(as_numbers(function(block), "the utility's payoffs"))
             if payoffs.shape != block.shape:
                 raise InputError(
@@ -152,14 +161,14 @@ class _Rows:
                 )
             if not arrays.is_traced(payoffs) and not namespace(payoffs).isfinite(payoffs).all():
                 raise InputError("the utility gave NaN or an infinite payoff")
-            return expected_payoffs(block, payoffs)[None], take_columns(payoffs, labels)[None]
+            return expected_payoffs(block, payoffs), take_columns(payoffs, self.labels[rows])
 
-        return self._by_blocks(evaluate, self.probs, self.labels)
+        return self._by_blocks(evaluate)
 
     def _batches(self, utilities: Iterable[Utility]) -> Iterator[tuple[str, np.ndarray]]:
         """Stacks of like tables, few enough that their payoffs take about the input's memory."""
         rows, classes = self.probs.shape
-        cells = max(_PRODUCT_CELLS, self.probs.size // 4)
+        cells = max(2 * _PRODUCT_CELLS, self.probs.size // 2)
 
         def likeness(utility: Utility) -> tuple[str, int]:
             if not isinstance(utility, Utility):
@@ -171,65 +180,82 @@ class _Rows:
             return utility.kind, utility.table.size
 
         for (kind, table_size), alike in groupby(utilities, likeness):
-            size = max(1, cells // max(rows, table_size))
+            size = max(1, cells // max(rows, 2 * table_size))  # tables get copied
             while batch := [utility.table for utility in islice(alike, size)]:
                 yield kind, np.stack(batch)
 
     def _scan_batch(self, kind: str, tables: np.ndarray) -> WorstInterval:
-        xp = self.xp
+        predicted, realised = {
+            "class": self._class_payoffs,
+            "top": self._top_payoffs,
+            "linear": lambda stack: self._linear_payoffs(stack, self.probs, self.labels),
+            "rank": lambda stack: self._linear_payoffs(stack, self._falling, self._label_ranks),
+            "gain": self._gain_payoffs,
+        }[kind](tables)
+        largest_payoff = {"class": 0.0, "top": 1.0}.get(kind, float(abs(tables).max()))
+        return _scan(predicted, realised, self.weights, _SUM_ROUNDING * largest_payoff)
+
+    def _class_payoffs(self, classes: np.ndarray) -> _Payoffs:
+        return widen(self.probs.T[classes]), lambda members: self.labels == classes[members, None]
+
+    def _top_payoffs(self, counts: np.ndarray) -> _Payoffs:
+        # Not `_falling`: there are few batches, and a sorted copy would double the memory.
+        def leading(block: Array) -> Array:
+            return self.xp.cumsum(widen(_falling(block)[:, : counts.max()]), axis=1)[:, counts - 1]
+
+        (predicted,) = self._by_blocks(
+            lambda rows: [arrays.map_blocks(leading, self.probs[rows]).T]
+        )
+        ranks = self._label_ranks
+        return predicted, lambda members: ranks < counts[members, None]
+
+    def _linear_payoffs(self, tables: np.ndarray, source: Array, outcomes: Array) -> _Payoffs:
+        stack = self.xp.asarray(tables)
+        (predicted,) = self._by_blocks(lambda rows: [arrays.matmul(stack, widen(source[rows]).T)])
+        return predicted, lambda members: stack[members].take(outcomes, axis=1)
+
+    def _gain_payoffs(self, tables: np.ndarray) -> _Payoffs:
+        xp, (count, classes, actions) = self.xp, tables.shape
         stack = xp.asarray(tables)
-        if kind == "class":
-            predicted = widen(self.probs.T[stack])
-            return _scan(predicted, self.labels == stack[:, None], self.weights)
-        source, outcomes = self._by_rank if kind in ("top", "rank") else (self.probs, self.labels)
+        by_action = stack.transpose(2, 0, 1).reshape(-1, classes)
+        action_type = np.min_scalar_type(actions)
 
-        def top(block: Array, ranks: Array) -> tuple[Array, Array]:
-            leading = xp.cumsum(block[:, : tables.max()], axis=1)
-            return leading.T[stack - 1], ranks < stack[:, None]
+        def choose(rows: slice) -> tuple[Array, Array]:
+            gains = arrays.matmul(by_action, widen(self.probs[rows]).T).reshape(actions, -1).T
+            best, action = (part.reshape(count, -1) for part in arrays.row_top(gains))
+            return best, action.astype(action_type)
 
-        def linear(block: Array, positions: Array) -> tuple[Array, Array]:
-            return arrays.matmul(stack, block.T), stack.take(positions, axis=1)
+        def realised(members: slice) -> Array:
+            cells = (xp.arange(count)[members, None] * classes + self.labels) * actions
+            return stack.ravel().take(cells + chosen[members])
 
-        def gain(block: Array, labels: Array) -> tuple[Array, Array]:
-            members, classes, actions = stack.shape
-            by_action = stack.transpose(2, 0, 1).reshape(-1, classes)
-            gains = arrays.matmul(by_action, block.T).reshape(actions, -1).T
-            best, action = (part.reshape(members, -1) for part in arrays.row_top(gains))
-            cell = (xp.arange(members)[:, None] * classes + labels) * actions + action
-            return best, stack.ravel().take(cell)
-
-        evaluate = {"top": top, "linear": linear, "rank": linear, "gain": gain}[kind]
-        width = tables.size // tables.shape[1] if kind == "gain" else 0
-        largest_payoff = 1.0 if kind == "top" else float(abs(tables).max())
-        payoffs = self._by_blocks(evaluate, source, outcomes, width)
-        return _scan(*payoffs, self.weights, _SUM_ROUNDING * largest_payoff)
-
-    def _by_blocks(
-        self,
-        evaluate: Callable[[Array, Array], tuple[Array, Array]],
-        source: Array,
-        outcomes: Array,
-        width: int = 0,
-    ) -> tuple[Array, Array]:
-        """[L, N] predicted and realised payoffs. No threads here: the products have their own."""
-        rows, classes = source.shape
-        blocks = arrays.row_blocks(rows, max(classes, width), _PRODUCT_CELLS)
-        if arrays.on_device(source) or len(blocks) == 1:
-            return evaluate(widen(source), outcomes)
-        parts = [evaluate(widen(source[block]), outcomes[block]) for block in blocks]
-        predicted, realised = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+        predicted, chosen = self._by_blocks(choose, count * actions)
         return predicted, realised
 
+    def _by_blocks(
+        self, evaluate: Callable[[slice], Sequence[Array]], width: int = 0
+    ) -> list[Array]:
+        """Arrays [..., N], from those of blocks of rows. No threads: products have their own."""
+        rows, classes = self.probs.shape
+        blocks = arrays.row_blocks(rows, max(classes, width), _PRODUCT_CELLS)
+        if arrays.on_device(self.probs) or len(blocks) == 1:
+            return list(evaluate(slice(None)))
+        results: list[Array] = []
+        for block in blocks:
+            parts = evaluate(block)
+            results = results or [np.empty((*part.shape[:-1], rows), part.dtype) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[..., block] = part
+        return results
+
     @cached_property
-    def _by_rank(self) -> tuple[Array, Array]:
-        """Each row in falling order, and the rank of its label."""
-        xp = self.xp
+    def _falling(self) -> Array:
+        return arrays.map_blocks(_falling, self.probs)
 
-        def label_ranks(block: Array, labels: Array) -> Array:
-            block = arrays.for_row_reductions(block)
-            own = take_columns(block, labels)[:, None]
-            earlier = xp.arange(block.shape[1]) < labels[:, None]
-            return ((block > own) | ((block == own) & earlier)).sum(axis=1)
+    @cached_property
+    def _label_ranks(self) -> Array:
+        return arrays.map_blocks(arrays.ranks_at, self.probs, self.labels)
 
-        falling = arrays.map_blocks(lambda block: xp.sort(block, axis=1)[:, ::-1], self.probs)
-        return falling, arrays.map_blocks(label_ranks, self.probs, self.labels)
+
+def _falling(block: Array) -> Array:
+    return namespace(block).sort(block, axis=1)[:, ::-1]

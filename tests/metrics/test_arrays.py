@@ -42,3 +42,16 @@ def test_the_earliest_items_error_wins_even_if_it_comes_last():
 
     with pytest.raises(IndexError, match="item 0"):
         arrays.in_threads(fail, range(8))
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+@pytest.mark.parametrize("columns", [1, 2, 1024])
+def test_sorting_is_exact_for_keys_that_differ_in_their_last_bits(layout, columns):
+    rng = np.random.default_rng(0)
+    keys = rng.choice([-3.0, -1e-300, -0.0, 0.0, 5e-324, 0.5, 1e300], (4, columns))
+    keys[1:] *= 1 + 2.0**-52 * rng.integers(5000, size=(3, columns))
+    positions = np.tile(np.arange(columns), (4, 1))
+    rising, order = arrays.sort_by(layout(keys), layout(positions))
+    assert_array_equal(rising, np.sort(keys))
+    assert_array_equal(np.take_along_axis(keys, order, 1), rising)
+    assert_array_equal(np.sort(order), positions)

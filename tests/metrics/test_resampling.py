@@ -137,3 +137,12 @@ def test_one_certain_row_has_no_error_and_no_noise():
 def test_bad_settings_are_named(make_predictions, option, message):
     with pytest.raises(InputError, match=message):
         metrics.bootstrap(*make_predictions(), **option)
+
+
+def test_vanishing_weights_drop_their_rows_or_are_refused(make_predictions):
+    probs, labels = make_predictions()
+    counted = np.arange(len(labels)) % 2
+    dropped = metrics.noise_floor(probs, labels, sample_weight=counted)
+    assert_allclose(metrics.noise_floor(probs, labels, sample_weight=counted + 1e-200), dropped)
+    with pytest.raises(InputError, match="largest weight is 1e-200; divide"):
+        metrics.noise_floor(probs, labels, sample_weight=counted * 1e-200)
