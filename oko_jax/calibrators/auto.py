@@ -193,5 +193,5 @@ def _comparison(chosen: Candidate, candidates: list[Candidate]) -> str:
             f"On the {rows} its NLL is {chosen.nll:.4f}, against {plain.nll:.4f} for a temperature "
             "alone, a larger gain than overfitting would explain."
         )
-    held = ", and so few rows hold it near 1" if chosen.sample.size < 500 else ""
+    held = ", which are few, so it is shrunk towards 1" if chosen.sample.size < 500 else ""
     return f"Nothing more flexible did clearly better on the {rows}{held}."

@@ -92,18 +92,25 @@ def _curve(
         hits = np.diff(firsts, append=len(rises))
     else:
         hits = np.add.reduceat(positive_weights[positives.argsort()], firsts)
-        order = values.argsort()
-        order //= len(values) // len(row_weights)
+        between = _weight_between(lowest_equal[firsts], values, row_weights)
     values.sort()
     starts = values.searchsorted(lowest_equal[firsts])
     if not len(starts) or starts[0] > 0:
         starts, hits = np.concatenate([[0], starts]), np.concatenate([[0], hits])
     edges = np.concatenate([starts, [len(values)]])
-    if row_weights is None:
-        totals = edges[1:] - starts
-    else:
-        totals = np.add.reduceat(row_weights[order], starts)
+    totals = edges[1:] - starts if row_weights is None else between[-len(starts) :]
     fit = isotonic_regression(hits / totals, weights=totals)
     bounds = edges[fit.blocks]
     knots = np.column_stack([values[bounds[:-1]], values[bounds[1:] - 1]]).ravel()
     return knots, fit.x[fit.blocks[:-1]].repeat(2)
+
+
+def _weight_between(cuts: np.ndarray, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+    """The total weight of the values below the first cut, and from each cut to the next."""
+    by_row = values.reshape(len(row_weights), -1)
+
+    def totals(rows: slice) -> np.ndarray:
+        spans = cuts.searchsorted(by_row[rows].ravel(), side="right")
+        return np.bincount(spans, row_weights[rows].repeat(by_row.shape[1]), len(cuts) + 1)
+
+    return np.sum(arrays.over_blocks(totals, by_row), axis=0)

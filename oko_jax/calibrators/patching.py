@@ -11,7 +11,7 @@ from oko_jax.calibrators.sample import Sample, check_amount
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import PROBABILITY_FLOOR, Scores, check_count
 from oko_jax.metrics.utilities import Utility, expected_payoffs, utility_family
-from oko_jax.metrics.utility import worst_interval, worst_intervals
+from oko_jax.metrics.utility import CheckedRows, worst_interval
 
 _SLACK = 1e-12  # an interval ends on a row's own value, which rounding must not push outside
 
@@ -56,7 +56,7 @@ def fit_patching(
     used: dict[int, int] = {}
     rounds = []
     for _ in range(check_count(max_rounds, "max_rounds", least=0)):
-        errors = worst_intervals(probs, labels, pool, sample_weight=weights).error
+        errors = CheckedRows(probs, labels, weights).worst_intervals(pool).error
         # Mirror-image utilities tie, and rounding should not choose between them.
         worst = int((errors >= errors.max() - _SLACK).argmax())
         predicted, realised, squares = _payoffs(pool[worst], probs, labels)

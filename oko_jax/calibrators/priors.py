@@ -6,6 +6,7 @@ import numpy as np
 
 from oko_jax import arrays
 from oko_jax.arrays import Array, is_traced, namespace
+from oko_jax.calibrators.sample import rows_worth
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import RowError, as_numbers, check_probs, check_weights
 
@@ -30,7 +31,7 @@ def estimate_prior(probs: Any, source: Any, sample_weight: Any = None) -> np.nda
 
     This is the likelihood that the EM method of Saerens et al. (2002) climbs, plus C imagined rows
     spread as `source`. They keep a class that a small sample lacks from being ruled out for good.
-    Weights count as repeats.
+    Whole weights count as repeats, and others are relative.
     """
     from scipy.optimize import minimize  # slow to import, and shifting does not need it
 
@@ -39,8 +40,9 @@ def estimate_prior(probs: Any, source: Any, sample_weight: Any = None) -> np.nda
     source = np.asarray(check_prior(source, classes, "source prior", allow_zero=False))
     weights = check_weights(sample_weight, rows)
     weights = np.ones(rows) if weights is None else np.asarray(weights)
-    total = weights.sum() + classes
-    weights, imagined = weights / total, source * classes / total
+    size = rows_worth(weights)
+    imagined = source * classes / (size + classes)
+    weights = weights / weights.sum() * size / (size + classes)
 
     # Square roots give rare and common classes like curvature. The last term of the loss stands
     # in for the constraint: at the optimum the frequencies sum to 1.

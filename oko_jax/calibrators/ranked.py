@@ -25,7 +25,7 @@ class Ranked(NamedTuple):
     def __call__(self, scores: Scores) -> Scores:
         logits = _with_top_above_zero(scores)
         xp = arrays.namespace(logits)
-        ranks = _ranks(logits)
+        ranks = logits.shape[1] - 1 - arrays.row_ranks(logits)
         mapped = logits * xp.asarray(self.scales)[ranks] + xp.asarray(self.biases)[ranks]
         return Scores(mapped, are_logits=True)
 
@@ -86,17 +86,8 @@ def _with_top_above_zero(scores: Scores) -> Array:
     return logits - arrays.row_max(logits).clip(max=0)[:, None]
 
 
-def _ranks(logits: Array) -> Array:
-    """0 for the lowest logit. Among ties the lowest class ranks highest."""
-    xp = arrays.namespace(logits)
-    return logits.shape[1] - 1 - xp.argsort(xp.argsort(-logits, axis=1, stable=True), axis=1)
-
-
 def _label_ranks(sample: Sample, rows: slice) -> np.ndarray:
-    values, labels = sample.current(rows).values, sample.labels[rows]
-    own = arrays.take_columns(values, labels)[:, None]
-    later = np.arange(sample.classes) > labels[:, None]
-    return ((values < own) | ((values == own) & later)).sum(axis=1)
+    return sample.classes - 1 - arrays.ranks_at(sample.current(rows).values, sample.labels[rows])
 
 
 def _from_top(matrix: np.ndarray) -> np.ndarray:

@@ -48,16 +48,13 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, scores: Scores, labels: np.ndarray, weights: np.ndarray | None) -> "Sample":
-        """Whole weights count as repeats. Others are relative, and worth Kish's effective size."""
         rows = len(labels)
         if weights is None:
             return cls(scores, labels, np.full(rows, 1 / rows), rows, is_weighted=False)
         if not weights.all():
             kept = weights > 0
             return cls.of(scores._replace(values=scores.values[kept]), labels[kept], weights[kept])
-        shares = weights / weights.sum()
-        size = weights.sum() if (weights % 1 == 0).all() else 1 / np.square(shares).sum()
-        return cls(scores, labels, shares, float(size), is_weighted=True)
+        return cls(scores, labels, weights / weights.sum(), rows_worth(weights), is_weighted=True)
 
     @property
     def classes(self) -> int:
@@ -110,6 +107,12 @@ class Sample(NamedTuple):
             return Block(table, cells, self.weights[rows])
 
         return self.over_rows(build, least_rows)
+
+
+def rows_worth(weights: np.ndarray) -> float:
+    """Whole weights count as repeats. Others are relative, and worth Kish's effective size."""
+    total = weights.sum()
+    return float(total if (weights % 1 == 0).all() else 1 / np.square(weights / total).sum())
 
 
 def check_amount(value: Any, name: str) -> float:

@@ -9,7 +9,9 @@ from oko_jax.arrays import Array, is_traced, namespace
 from oko_jax.metrics.inputs import Scores
 
 _ZERO_DEPTH = -math.log(1e-30)
-_MASKED = -1e15  # frameworks write the lowest float for a class that is ruled out
+# For a class that is ruled out, people write or add -1e9, and frameworks the lowest float.
+MASK_DEPTH = 0.999e9
+_OVERFLOW_DEPTH = 1e15
 
 
 class Step(Protocol):
@@ -31,18 +33,20 @@ def widened(block: Array, are_logits: bool) -> Scores:
     return Scores(arrays.widen(arrays.for_row_reductions(block)), are_logits)
 
 
-def finite_logits(scores: Scores) -> Array:
+def finite_logits(scores: Scores, mask_depth: float = MASK_DEPTH) -> Array:
     """The logits, or the logs of the probabilities, in the precision given.
 
-    An exact zero counts as 1e-30 of the row's largest entry, or less if the row holds
-    smaller entries, so no other value is altered and the order is kept.
+    An exact zero or a masked logit counts as 1e-30 of the row's largest entry, or less if the row
+    holds smaller entries, so no other value is altered and the order is kept.
     """
     values, xp = scores.values, namespace(scores.values)
-    zero = _MASKED if scores.are_logits else 0
+    zero = -mask_depth if scores.are_logits else 0
     if not is_traced(values) and values.min() > zero:
         return values if scores.are_logits else xp.log(values)
     top = arrays.row_max(values)[:, None]
-    is_zero = (values <= zero) & (values < top)
+    is_zero = values <= zero
+    if scores.are_logits:  # beside a top logit of its own order, a huge one is no mask
+        is_zero &= values / 1000 < -abs(top)
     logits = xp.where(is_zero, top, values)
     if not scores.are_logits:
         logits, top = xp.log(logits), xp.log(top)
@@ -52,5 +56,5 @@ def finite_logits(scores: Scores) -> Array:
 
 def below_top(scores: Scores) -> Array:
     """Finite logits less their row's maximum: the same for logits and their probabilities."""
-    logits = finite_logits(scores)
+    logits = finite_logits(scores, _OVERFLOW_DEPTH)  # a temperature can leave a mask as it is
     return logits - arrays.row_max(logits)[:, None]

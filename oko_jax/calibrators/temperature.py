@@ -11,7 +11,7 @@ from oko_jax import arrays
 from oko_jax.arrays import row_dot, row_sum
 from oko_jax.calibrators.sample import Block, Sample, exp_in_place, sweep
 from oko_jax.calibrators.solvers import minimise_scalar
-from oko_jax.calibrators.steps import below_top
+from oko_jax.calibrators.steps import MASK_DEPTH, below_top
 from oko_jax.metrics.inputs import Scores
 
 Derivatives = Callable[[float], tuple[float, float]]
@@ -50,6 +50,8 @@ class TemperatureSearch:
         first = self.blocks[0].values
         depths = -first[:: 1 + first.size // 4096]
         depths = np.sort(depths[depths > 0])
+        if (unmasked := depths[depths < MASK_DEPTH]).size:
+            depths = unmasked
         self.spread = float(depths[len(depths) // 2]) if depths.size else 1.0
         # The published range, moved only for logits of an outlandish scale.
         self.start = self.moderated(0.0, 0.01, 100.0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+from experiments.benchmarks.few_rows import expected_nlls
 from oko_jax import calibrators, metrics
 
 
@@ -18,31 +19,17 @@ def test_real_predictions(name, most, real_data):
     assert "Every top-1 prediction is kept" in fitted.explanation
 
 
-def expected_nlls(draw, classes, accuracy, scale, trials):
-    """Ideal, uncalibrated, and after `auto` on 100 rows; expected over the true label."""
-    rng = np.random.default_rng(100)
-    test, _ = draw(rng, 1000, classes, accuracy)
-    truth, raw = softmax(test, axis=1), softmax(scale * test, axis=1)
-    outputs = [truth, raw]
-    for _ in range(trials):
-        logits, labels = draw(rng, 100, classes, accuracy)
-        fitted = calibrators.fit(labels=labels, logits=scale * logits)
-        outputs.append(fitted.predict_proba(logits=scale * test))
-    losses = -(truth * np.log(np.maximum(outputs, 1e-12))).sum(axis=2).mean(axis=1)
-    return losses[0], losses[1], losses[2:].mean()
-
-
 @pytest.mark.parametrize("classes", [2, 10])
 @pytest.mark.parametrize("accuracy", [0.7, 0.9, 0.99])
-def test_a_hundred_rows_do_little_harm(classes, accuracy, gaussian_logits):
-    ideal, _, fitted = expected_nlls(gaussian_logits, classes, accuracy, 1, trials=100)
+def test_a_hundred_rows_do_little_harm(classes, accuracy):
+    ideal, _, fitted = expected_nlls(classes, accuracy, 1, trials=100)
     assert fitted <= 1.02 * ideal
 
 
 @pytest.mark.parametrize("classes", [2, 10])
 @pytest.mark.parametrize("accuracy", [0.7, 0.9])
-def test_a_hundred_rows_mend_overconfidence(classes, accuracy, gaussian_logits):
-    ideal, raw, fitted = expected_nlls(gaussian_logits, classes, accuracy, 3, trials=30)
+def test_a_hundred_rows_mend_overconfidence(classes, accuracy):
+    ideal, raw, fitted = expected_nlls(classes, accuracy, 3, trials=30)
     assert raw - fitted >= (raw - ideal) / 2
 
 

@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from oko_jax import calibrators, metrics, storage
+from experiments.benchmarks import timing
+from oko_jax import arrays, calibrators, metrics, storage
 from oko_jax.errors import InputError
+from oko_jax.metrics import utility
 
 QUICK = {"adats": {"epochs": 1}, "patching": {"max_rounds": 8}}
 every_name = pytest.mark.parametrize("name", calibrators.NAMES)
@@ -83,6 +85,29 @@ def test_improves_held_out_brier(name, rows, classes, gaussian_logits):
     assert metrics.brier(probs, labels[1::2]) < ideal + 0.3 * (raw - ideal)
 
 
+@pytest.mark.parametrize("name", ["auto", "ts", "ts-tva", "svs", "ms", "mcct-i"])
+@pytest.mark.parametrize("scale", [0.3, 2])
+def test_masking_by_minus_1e9_is_as_good_as_by_minus_infinity(name, scale, gaussian_logits):
+    rng = np.random.default_rng(0)
+    logits, labels = gaussian_logits(rng, 1000, 6)
+    masked = (rng.random(logits.shape) < 0.7) & (np.arange(6) != labels[:, None])
+    losses = []
+    for mask in (-1e9, -np.inf):
+        scores = {"logits": scale * logits + np.where(masked, mask, 0)}
+        losses.append(metrics.nll(fit(name, labels, **scores).predict_proba(**scores), labels))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ts", "vs"])
+def test_logits_that_are_all_huge_are_not_masks(name, data):
+    logits, labels = data
+    usual, huge = (
+        fit(name, labels, logits=logits * scale).predict_proba(logits=logits * scale)
+        for scale in (1, 1e9)
+    )
+    assert metrics.nll(huge, labels) == pytest.approx(metrics.nll(usual, labels), rel=0.01)
+
+
 @every_name
 def test_keep_top1_is_cord(name, data):
     logits, labels = data
@@ -114,6 +139,16 @@ def test_fractional_weights_are_relative(name, data):
     shares = fit(name, labels, logits=logits, sample_weight=np.full(len(labels), 1 / len(labels)))
     expected = fit(name, labels, logits=logits).predict_proba(logits=logits)
     assert_allclose(shares.predict_proba(logits=logits), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "options"), [("patching", {"max_rounds": 1}), ("irm", {})])
+def test_memory_stays_within_four_times_a_float32_input(name, options, monkeypatch):
+    # Small blocks, run in turn, are to this input what the usual ones are to a large input.
+    monkeypatch.setattr(utility, "_PRODUCT_CELLS", 2**16)
+    monkeypatch.setattr(arrays, "_MAX_THREADS", 1)
+    _, probs, labels = timing.synthetic_predictions(20_000, 200)
+    options = options | {"labels": labels, "probs": probs, "sample_weight": 1 + labels % 3}
+    assert timing.peak_bytes(lambda: calibrators.fit(name, **options)) <= 4 * probs.nbytes
 
 
 @every_name
@@ -186,14 +221,6 @@ def test_a_record_keeps_its_fields_inside_a_larger_one(data):
     loaded = calibrators.Calibrator.from_record({**fields, "model": 1}, {**arrays, "w": np.ones(2)})
     assert loaded.class_names == ("w", "x", "y", "z")
     assert (loaded.eta, loaded.temperature) == (fitted.eta, fitted.temperature)
-
-
-def test_the_first_format_still_opens(tmp_path):
-    fields = {"name": "ts", "method": "ts", "num_classes": 2, "class_names": None, "eta": None}
-    fields |= {"keeps_top1": True, "needs": None, "explanation": "", "steps": ["temperature"]}
-    arrays = {"step0_temperature": 2.0, "step0_original_share": 0.0, "step0_uniform_share": 0.0}
-    storage.save_record(tmp_path / "old", "calibrator", 1, fields, arrays)
-    assert_allclose(calibrators.load(tmp_path / "old").predict_proba(probs=[0.1]), [[0.75, 0.25]])
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,12 @@ def test_a_model_that_knows_nothing_leaves_the_prior_alone():
     assert_allclose(estimate_prior([[0.99, 0.01]] * 50, [0.99, 0.01]), [0.99, 0.01])
 
 
+def test_fractional_weights_are_relative():
+    probs = gaussian_posterior(400, [0.5, 0.5], [0.2, 0.8])
+    shares = np.full(400, 1 / 400)
+    assert_allclose(estimate_prior(probs, [1, 1], shares), estimate_prior(probs, [1, 1]), atol=1e-6)
+
+
 def test_weights_are_repeats():
     probs = gaussian_posterior(40, [0.5, 0.5], [0.2, 0.8])
     weights = np.arange(40) % 3
