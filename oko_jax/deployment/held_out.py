@@ -10,6 +10,7 @@ from oko_jax import calibrators, metrics
 from oko_jax.audit import Audit, audit
 from oko_jax.deployment.bundle import Bundle
 from oko_jax.errors import InputError
+from oko_jax.metrics.inputs import check_count
 from oko_jax.predictions import Columns, Predictions
 
 _MEASURES = ("accuracy", "ece", "nll", "brier")
@@ -96,7 +97,7 @@ def _assign_folds(
         noun = "row" if groups is None else "group"
         raise InputError(f"one {noun} is too few to calibrate on: none could be held out")
     # Groups are shuffled; rows are shuffled within their class, which spreads each class evenly.
-    rank = np.random.default_rng(seed).permutation(units.max() + 1)
+    rank = np.random.default_rng(check_count(seed, "seed", least=0)).permutation(units.max() + 1)
     if groups is None:
         rank[np.lexsort((rank, labels[rows]))] = np.arange(len(rank))
     folds = np.zeros(len(labels), int)

@@ -1,7 +1,7 @@
 """Which columns of a predictions file hold what. Names declare it; values are never a clue."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -109,6 +109,12 @@ def find_column(source: Source, given: str | None, *usual: str) -> str | None:
     if given is None:
         return next(filter(None, map(source.find, usual)), None)
     return _require(source, given)
+
+
+def unused(name: str, taken: Collection[str | None]) -> str:
+    """`name`, with a number if need be: a new column never replaces one of the user's."""
+    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
+    return next(free for free in (name, *numbered) if free not in taken)
 
 
 def _named_scores(source: Source, kind: Kind, given: Sequence[str]) -> ScoreColumns:

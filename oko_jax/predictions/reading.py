@@ -21,6 +21,7 @@ from oko_jax.predictions.columns import (
     find_scores,
     kind_in_name,
     standard_scores,
+    unused,
 )
 from oko_jax.predictions.sources import Coded, Source, as_texts, open_source
 from oko_jax.storage import PathLike
@@ -93,7 +94,12 @@ def read_predictions(
         positive = _lone_positive(source, names, positive) or fallback.positive_class
         seen = known or (coded.texts if coded else ())
         names = list(classes.two_classes(seen, positive, str(file)))
-    names = names or known or list(classes.numbered(count))
+    elif lone and names and positive and _positive_index(source, names, positive) == 0:
+        raise InputError(
+            f"{file}: one score a row belongs to the second of the class_names {some(names)}, "
+            f"but --positive-class is {positive!r}; save a column for each class"
+        )
+    names = names or _assumed_names(file, known, count)
     if len(set(names)) < len(names):
         raise InputError(f"{file}: two classes have the same name, among {some(names)}")
 
@@ -182,6 +188,17 @@ def _stored_names(source: Source, count: int) -> list[str] | None:
     return names
 
 
+def _assumed_names(file: Path, known: list[str] | None, count: int) -> list[str]:
+    """The classes of a file that names none."""
+    numbers = list(classes.numbered(count))
+    if known and known != numbers and set(known) == set(numbers):
+        raise InputError(
+            f"{file} does not name its classes, which could be 0, 1, ... or in the calibrator's "
+            f"order {some(known)}; save the scores in an .npz file with class_names"
+        )
+    return known or numbers
+
+
 def _lone_positive(source: Source, heading: list[str] | None, given: str | None) -> str | None:
     if heading and given and classes.positions([given], heading) != [0]:
         raise InputError(
@@ -248,7 +265,7 @@ def _other_columns(source: Source, used: ScoreColumns) -> dict[str, Any]:
     stale = {name for found in standard_scores(source) for name in found.names}
     dropped = {*used.names, "class_names" if source.noun == "array" else None}
     return {
-        f"original_{name}" if name in stale else name: source.column(name)
+        unused(f"original_{name}", source.names) if name in stale else name: source.column(name)
         for name in source.names
         if name not in dropped
     }

@@ -1,7 +1,7 @@
 """Write predictions so that `read_predictions` reads them back."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from oko_jax import arrays
 from oko_jax.data.labels import some
 from oko_jax.errors import InputError
+from oko_jax.predictions.columns import unused
 from oko_jax.predictions.reading import Predictions
 from oko_jax.storage import PathLike, write_npz
 
@@ -82,17 +83,11 @@ def _contents(
         "decision": decisions,
     }
     results = {
-        _unused(name, predictions.others): values
+        unused(name, [*predictions.others, predictions.score_column]): values
         for name, values in results.items()
         if values is not None
     }
     return (_npz_arrays(predictions) if as_npz else _csv_columns(predictions, top)) | results
-
-
-def _unused(name: str, taken: Mapping[str, Any]) -> str:
-    """A new column never replaces one of the user's."""
-    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
-    return next(free for free in (name, *numbered) if free not in taken)
 
 
 def _listed(sets: np.ndarray, names: np.ndarray) -> np.ndarray:
@@ -110,13 +105,14 @@ def _lone_score(predictions: Predictions, probs: np.ndarray) -> dict[str, np.nda
 
 
 def _npz_arrays(predictions: Predictions) -> dict[str, np.ndarray]:
+    instead = {"": "row_name", "probs": "original_probs", "class_names": "original_class_names"}
     kept = {
-        name or "row_name": _as_array(values)
+        unused(instead[name], predictions.others) if name in instead else name: _as_array(values)
         for name, values in predictions.others.items()
         if not (name == predictions.label_column and name.lower() in ("label", "labels"))
     }
     if predictions.labels is not None:
-        kept[_unused("labels", kept)] = predictions.labels
+        kept[unused("labels", kept)] = predictions.labels
     elif predictions.label_column is not None and predictions.label_column not in kept:
         kept["labels"] = _as_array(predictions.others[predictions.label_column])
     scores = _lone_score(predictions, predictions.probs) | {"probs": predictions.probs}
@@ -149,10 +145,10 @@ def _csv_columns(predictions: Predictions, top: np.ndarray) -> dict[str, Any]:
             if values.shape not in ((len(probs),), (len(probs), 1)):
                 unfit.append(name)
                 continue
-            values = values.ravel().astype(str) if values.dtype.kind == "S" else values.ravel()
+            values = _as_column(values.ravel())
             if name == predictions.label_column and predictions.labels is not None:
                 values = np.array(predictions.class_names)[predictions.labels]
-                name = "label" if name == "labels" else name
+                name = "label" if name == "labels" and "label" not in predictions.others else name
         kept.append((name, values))
     if unfit:
         warnings.warn(
@@ -161,6 +157,15 @@ def _csv_columns(predictions: Predictions, top: np.ndarray) -> dict[str, Any]:
         )
     place = predictions.scores_at
     return dict(kept[:place]) | scores | dict(kept[place:])
+
+
+def _as_column(values: np.ndarray) -> np.ndarray:
+    """An array in a type that the CSV writer takes."""
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    if values.dtype.kind in "cmV":
+        return np.array([str(value) for value in values])
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def _with_clear_lead(probs: np.ndarray, top: np.ndarray) -> np.ndarray:

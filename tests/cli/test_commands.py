@@ -304,3 +304,53 @@ def test_audit_imports_nothing_heavy(tmp_path):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"jax", "pandas", "scipy", "sklearn", "matplotlib"}
+
+
+def test_a_negative_seed_is_refused(oko):
+    animals("fit.csv", 50)
+    assert "seed must be" in oko("calibrate fit.csv --seed -1 --out c", fails=True)
+
+
+def test_a_positive_class_that_contradicts_the_class_names_is_refused(oko):
+    np.savez("p.npz", probs=[0.9, 0.2], labels=[0, 1], class_names=["fraud", "ok"])
+    assert "second of the class_names" in oko("audit p.npz --positive-class fraud", fails=True)
+    assert oko("audit p.npz --positive-class ok --json")["positive_class"] == "ok"
+
+
+def test_unnamed_classes_are_not_guessed_from_numbers_in_another_order(oko):
+    calibrators.fit("none", labels=[0], probs=[0.3], class_names="10").save("c")
+    np.savez("p.npz", probs=[[0.1, 0.9]], labels=[1])
+    assert "does not name its classes" in oko("apply c p.npz --out out.csv", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (np.array(["caf\u00e9".encode()]), "caf\u00e9"),
+        (np.array([2.5], ">f8"), "2.5"),
+        (np.array([3], "m8[D]"), "3 days"),
+        (np.array([1 + 2j]), "(1+2j)"),
+    ],
+)
+def test_any_array_becomes_a_column(oko, values, text):
+    calibrators.fit("none", labels=[0], probs=[0.3]).save("c")
+    np.savez("p.npz", probs=[0.3], note=values)
+    oko("apply c p.npz --out out.csv")
+    assert pd.read_csv("out.csv", dtype=str).note.tolist() == [text]
+
+
+def test_no_column_is_lost_to_one_of_the_same_name(oko):
+    calibrators.fit("none", labels=[0], probs=[0.3]).save("c")
+    Path("p.csv").write_text("prob_0,prob_1,probs,class_names\n0.7,0.3,a,b\n")
+    oko("apply c p.csv --out out.npz")
+    out = np.load("out.npz")
+    assert [*out["original_probs"], *out["original_class_names"]] == ["a", "b"]
+
+    Path("q.csv").write_text("predicted,prob_1,original_prob_1\n0.3,0.4,0.5\n")
+    oko("apply c q.csv --score-column predicted --out out.csv")
+    columns = ["predicted", "original_prob_1_2", "original_prob_1", "predicted_2"]
+    assert_allclose(load("out.csv")[columns], [[0.3, 0.4, 0.5, 0]])
+
+    np.savez("r.npz", probs=[0.3], labels=[1], label=["mine"])
+    oko("apply c r.npz --out both.csv")
+    assert load("both.csv")[["labels", "label"]].to_numpy().tolist() == [[1, "mine"]]
