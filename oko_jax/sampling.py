@@ -39,10 +39,18 @@ class Pool(NamedTuple):
 
 
 def index_classes(labels: ArrayLike, num_classes: int, mask: ArrayLike | None = None) -> ClassIndex:
-    """Index [N] labels. Rows that are masked out or not in [0, num_classes) are never drawn."""
-    labels = jnp.asarray(labels, jnp.int32)
-    usable = labels >= 0 if mask is None else (labels >= 0) & jnp.asarray(mask, bool)
-    labels = jnp.where(usable, labels, num_classes)
+    """Index [N] labels, leaving out the rows where `mask` is False.
+
+    A label outside [0, num_classes) is an error; under `jit`, which cannot raise, it is left out.
+    """
+    labels = jnp.asarray(labels)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise InputError(f"labels must be [N] integers, not {labels.dtype} of shape {labels.shape}")
+    labels, wanted = labels.astype(jnp.int32), jnp.asarray(True if mask is None else mask, bool)
+    in_range = (labels >= 0) & (labels < num_classes)
+    if not isinstance(bad := wanted & ~in_range, jax.core.Tracer) and bad.any():
+        raise InputError(f"the label {labels[bad][0]} is outside 0..{num_classes - 1}")
+    labels = jnp.where(wanted & in_range, labels, num_classes)
     counts = jnp.bincount(labels, length=num_classes)
     return ClassIndex(jnp.argsort(labels), jnp.cumsum(counts) - counts, counts)
 

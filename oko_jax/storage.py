@@ -74,11 +74,19 @@ def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:
     with Path(path).open("rb") as file:
+        arrays: dict[str, np.ndarray] = {}
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
+                for name in archive.files:
+                    arrays[name] = np.asarray(archive[name])
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+            if "allow_pickle" in str(error):
+                raise InputError(
+                    f"{path}: the array {name!r} holds pickled Python objects, which are never "
+                    "loaded; save it with .astype(str) or .astype(float)"
+                ) from error
             raise InputError(f"{path} is not a readable .npz file: {error}") from error
+    return arrays
 
 
 def save_record(

@@ -67,9 +67,14 @@ def test_balanced_slots_weigh_classes_equally(index):
 
 
 def test_shuffled_epochs_hold_every_example_once_and_ignore_padding():
-    padded = sampling.index_classes(np.append(LABELS, [-1] * 9), 5)
+    padded = sampling.index_classes(np.append(LABELS, [-1] * 9), 5, mask=np.arange(32) < 23)
     batches = jax.vmap(lambda step: sampling.shuffled(KEY, padded, 10, step))(np.arange(23 * 200))
     epochs = np.asarray(batches).reshape(-1, 23)
     assert (np.sort(epochs) == np.arange(23)).all()
     neighbours = np.bincount((23 * epochs[:, :-1] + epochs[:, 1:]).ravel(), minlength=23**2)
     assert stats.chisquare(neighbours[~np.eye(23, dtype=bool).ravel()]).pvalue > 1e-3
+
+
+def test_labels_counted_from_one_are_refused():
+    with pytest.raises(InputError, match=r"label 5 is outside 0\.\.4"):
+        sampling.index_classes(LABELS + 1, 5)

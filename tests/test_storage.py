@@ -30,7 +30,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 
 def test_pickles_and_cut_files_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([{}], dtype=object))
-    with pytest.raises(InputError, match="allow_pickle"):
+    with pytest.raises(InputError, match="'x' holds pickled"):
         storage.read_npz(tmp_path / "a.npz")
     (tmp_path / "b.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:40])
     with pytest.raises(InputError, match=r"b\.npz"):

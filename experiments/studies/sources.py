@@ -172,13 +172,13 @@ def _trained_classifier(folder: Path) -> Classifier:
     from oko_jax.training.runs import load_run  # imports JAX, which only a shift needs
 
     run = load_run(folder)
-    test = _test_set(run.dataset, image_size=max(run.model.input_shape[:2]))
+    test = _test_set(run.dataset, **run.record["reading"])
     return Classifier(test, lambda images: {"logits": np.asarray(run.logits(images))})
 
 
 @lru_cache(maxsize=1)  # a study's runs follow one another by data set
-def _test_set(dataset: str, image_size: int) -> Examples:
-    return split_for_study(load_dataset(dataset, image_size=image_size))[2]
+def _test_set(dataset: str, **reading: Any) -> Examples:
+    return split_for_study(load_dataset(dataset, **reading))[2]
 
 
 def _digits_sources() -> Iterator[Source]:

@@ -58,7 +58,8 @@ def choose(sample: Sample, keep_top1: bool | None) -> tuple[Candidate, str]:
             if candidate.score < kept.score:
                 kept = min(kept, _repaired(candidate), key=lambda candidate: candidate.score)
     cost = kept.score - free.score
-    costs_clearly = cost > max(_LUCK, _CLEAR_COST * free.nll * sample.size)
+    # Overfitting shows most in the rows that a fit flips, so it is allowed for here as well.
+    costs_clearly = cost > max(_LUCK, free.allowance, _CLEAR_COST * free.nll * sample.size)
     chosen = free if keep_top1 is False or (keep_top1 is None and costs_clearly) else kept
     sentences = [f"Chose {chosen.description}.", _comparison(chosen, candidates)]
     if chosen.keeps_top1:

@@ -10,6 +10,7 @@ from oko_jax.data import Dataset
 from oko_jax.errors import InputError
 from oko_jax.models import pretrained
 from oko_jax.training import Config, MethodChoice, choose_method, make_config
+from oko_jax.training.model import frozen
 from oko_jax.training.recipes import features_config, fine_tuning_config
 from oko_jax.training.settings import check_known
 
@@ -97,4 +98,5 @@ def choose_design(
     config = make_config("modern", inputs, dataset.num_classes, size, dataset.name)
     if model != "auto":
         config = config.override(model=model, batch_norm=model.startswith("resnet"))
-    return Design(method, choice, config.override(**choice.config_changes), encoder)
+    config = config.override(**choice.config_changes)
+    return Design(method, choice, config, None if encoder is None else frozen(encoder))

@@ -1,5 +1,7 @@
 """An encoder and a head, with the input scaling that they were trained under."""
 
+import inspect
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -21,7 +23,9 @@ class Classifier(nn.Module):
         scaled = (inputs.astype(jnp.float32) - mean.value) / std.value
         if inputs.ndim == 2:  # a feature that barely varied in training would swamp the rest
             scaled = scaled.clip(-_LARGEST_Z, _LARGEST_Z)
-        return self.encoder(scaled.astype(dtype), train=train).astype(jnp.float32)
+        has_modes = "train" in inspect.signature(self.encoder.__call__).parameters
+        features = self.encoder(scaled.astype(dtype), **({"train": train} if has_modes else {}))
+        return features.reshape(len(inputs), -1).astype(jnp.float32)
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
         return self.head(self.encode(inputs, train=False), train=False)

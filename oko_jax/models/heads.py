@@ -11,7 +11,7 @@ class SetHead(nn.Module):
     """A dense layer that classifies sets in training and single examples otherwise.
 
     With `train=True`, [B * set_size, D] features, members adjacent, give [B, C] summed logits.
-    For pooled OKO, `members` [B, set_size] instead names each set's rows of the features.
+    For pooled OKO, `members` [B, any size] instead names each set's rows of the features.
     With `train=False`, [N, D] features give [N, C] logits.
     """
 
@@ -25,9 +25,8 @@ class SetHead(nn.Module):
         logits = nn.Dense(self.num_classes)(features)
         if not train:
             return logits
-        if members is not None:
-            logits = logits[members]
-        return losses.sum_members(logits.reshape(-1, self.set_size, self.num_classes))
+        shape = (-1, self.set_size, self.num_classes)
+        return losses.sum_members(logits.reshape(shape) if members is None else logits[members])
 
 
 class OddClassHead(nn.Module):

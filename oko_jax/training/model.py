@@ -33,6 +33,19 @@ def make_encoder(config: Config) -> nn.Module:
             return models.MLP(widths=(), noise=config.noise)
 
 
+def frozen(encoder: nn.Module) -> nn.Module:
+    """A user's encoder with tuples for lists: compiled programs are looked up by its hash."""
+    if not isinstance(encoder, nn.Module):
+        raise InputError(f"the encoder must be a flax.linen module, such as MyNet(): {encoder!r}")
+    lists = {name: value for name, value in vars(encoder).items() if isinstance(value, list)}
+    encoder = encoder.clone(**{name: tuple(value) for name, value in lists.items()})
+    try:
+        hash(encoder)
+    except TypeError as error:
+        raise InputError(f"the encoder's fields must be hashable: {error}") from error
+    return encoder
+
+
 @dataclass(frozen=True)
 class Model:
     network: models.Classifier

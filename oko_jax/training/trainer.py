@@ -21,7 +21,8 @@ from oko_jax.training import backend, devices
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.config import Config
 from oko_jax.training.method import Draw, Method, Task
-from oko_jax.training.model import Model, make_encoder
+from oko_jax.training.model import Model, frozen, make_encoder
+from oko_jax.training.registry import choose_method
 from oko_jax.training.step import State, make_optimizer, train_step
 
 # Examples are drawn this many steps ahead, and the host looks at the loss once per round.
@@ -34,7 +35,7 @@ class Trainer:
     """Trains one method under one config. Calls of `fit` share their compiled programs.
 
     Args:
-        method: a function of a `Task` that returns a `Method`, such as `METHODS["oko-pooled"]`.
+        method: a name such as "oko@k=2", or a function of a `Task` that returns a `Method`.
         classes: their number, or their names.
         encoder: a Flax module called as `encoder(inputs, train=...)`, in place of `config.model`.
         capacity: data sets are padded to this many rows, so that those of different sizes share a
@@ -43,19 +44,22 @@ class Trainer:
 
     def __init__(
         self,
-        method: Callable[[Task], Method],
+        method: str | Callable[[Task], Method],
         config: Config,
         classes: int | Sequence[str],
         *,
         encoder: nn.Module | None = None,
         capacity: int = 0,
     ) -> None:
-        self._class_names = np.arange(classes) if isinstance(classes, int) else np.array(classes)
+        self._class_names = np.array(classes) if np.ndim(classes) else np.arange(classes)
         self.num_classes = num_classes = len(self._class_names)
+        if isinstance(method, str):
+            method = choose_method(method)
+            config = config.override(**method.config_changes)
         self.config, self.capacity = config, capacity
         self.method = method(Task(num_classes, config.batch_size * config.batch_scale))
         self._needs_images = encoder is None and config.model not in ("mlp", "linear")
-        encoder = encoder or make_encoder(config)
+        encoder = make_encoder(config) if encoder is None else frozen(encoder)
         if hasattr(encoder, "axis_name"):
             encoder = encoder.clone(axis_name=devices.axis_name())
         self.network = Classifier(encoder, self.method.head or SetHead(num_classes))

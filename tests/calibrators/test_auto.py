@@ -76,3 +76,16 @@ def test_ample_rows_get_a_curve_or_a_matrix(gaussian_logits):
     logits, labels = gaussian_logits(rng, 5000, 4, 0.8)
     logits[:, 0] += 0.6 * logits[:, 1]
     assert calibrators.fit(labels=labels, logits=logits).method == "matrix"
+
+
+def test_a_few_flips_that_the_fit_itself_chose_do_not_cost_the_top_1():
+    from sklearn.datasets import load_digits
+    from sklearn.ensemble import RandomForestClassifier
+
+    x, y = load_digits(return_X_y=True)
+    rows = np.random.default_rng(0).permutation(len(y))
+    forest = RandomForestClassifier(random_state=0).fit(x[rows[1500:]], y[rows[1500:]])
+    fitted = calibrators.fit(
+        "auto", probs=forest.predict_proba(x[rows[:500]]), labels=y[rows[:500]]
+    )
+    assert fitted.keeps_top1

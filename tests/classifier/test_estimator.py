@@ -190,3 +190,17 @@ X, Y = overlapping_classes(60, seed=9)
 def test_bad_input_is_named(options, x, y, message):
     with pytest.raises(InputError, match=message):
         OkoClassifier(**options).fit(x, y)
+
+
+def test_an_encoder_needs_neither_a_train_flag_nor_tuples():
+    class Plain(nn.Module):
+        widths: list
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(self.widths[0])(x)
+
+    classifier = OkoClassifier(encoder=Plain([4]), folds=2, settings=QUICK["settings"])
+    assert clone(classifier).fit(X, Y).score(X, Y) > 0.7
+    with pytest.raises(InputError, match="such as MyNet"):
+        OkoClassifier(encoder=Plain).fit(X, Y)

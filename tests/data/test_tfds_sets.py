@@ -116,5 +116,5 @@ def test_wrong_names(tfds):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    with pytest.raises(InputError, match=r"oko_jax\[tfds\]"):
+    with pytest.raises(InputError, match=r"pip install .*\[tfds\]"):
         load_dataset("mnist")

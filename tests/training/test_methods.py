@@ -91,7 +91,7 @@ def test_batches_differ_from_step_to_step(name):
 
 @pytest.mark.parametrize("spec", ["mixup", "oko-pooled@auxiliary_weight=1,auxiliary_order=random"])
 def test_the_methods_without_a_plain_formula_learn(spec):
-    model, _ = Trainer(choose_method(spec), CONFIG, 3).fit(INPUTS, LABELS)
+    model, _ = Trainer(spec, CONFIG, LABELS.max() + 1).fit(INPUTS, LABELS)
     assert metrics.balanced_accuracy(metrics.softmax(model.logits(INPUTS)), LABELS) > 0.9
 
 

@@ -42,6 +42,8 @@ class Options:
     """Resize images from folders, manifests and TFDS to this side."""
     label: str = "label"
     """A CSV's label column."""
+    group: str | None = None
+    """A CSV's column of patients, sites or the like, whose rows are never split apart."""
     keep_weights: bool = True
     """Save each trained network."""
     checkpoint_seconds: float = 30.0

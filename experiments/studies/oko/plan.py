@@ -36,6 +36,7 @@ class Source:
     """A data set, split once for the whole study."""
 
     location: str
+    reading: dict[str, Any]  # the options of `load_dataset`
     class_names: tuple[str, ...]
     pool: Examples
     validation: Examples
@@ -79,6 +80,7 @@ class Run:
     def record(self) -> dict[str, Any]:
         return self.cell._asdict() | {
             "source": self.source.location,
+            "reading": self.source.reading,
             "class_names": self.source.class_names,
             "train_examples": len(self.subset.indices),
             "head_classes": self.subset.head_classes,
@@ -129,11 +131,12 @@ class Planner:
 
     def _load(self, name: str) -> Source:
         options = self.options
-        dataset = data.load_dataset(name, image_size=options.image_size, label=options.label)
+        reading = {key: getattr(options, key) for key in ("image_size", "label", "group")}
+        dataset = data.load_dataset(name, **reading)
         pool, validation, test = data.split_for_study(dataset)
         rows = np.random.default_rng(0).permutation(len(validation))[: options.calibration_size]
         location = str(Path(name).resolve()) if Path(name).exists() else name
-        return Source(location, dataset.class_names, pool, validation.take(rows), test)
+        return Source(location, reading, dataset.class_names, pool, validation.take(rows), test)
 
 
 def dataset_label(name: str) -> str:

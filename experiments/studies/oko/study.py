@@ -38,12 +38,12 @@ def run(options: Options, overrides: Mapping[str, str]) -> None:
             print(f"runs: {len(pending)} to train, {len(asked) - len(pending)} already finished")
         try:
             _train(pending, trainers, out, options)
-        except (InputError, KeyboardInterrupt):
+        except InputError:
             if first_host and any(runs.read_record(out / "runs" / run.name) for run in asked):
-                _report(planner, asked, out, complete=False)
+                _report(planner, asked, out)
             raise
         if first_host:
-            _report(planner, asked, out, complete=True)
+            _report(planner, asked, out)
 
 
 def _default_folder(planner: Planner) -> Path:
@@ -107,7 +107,7 @@ def _train(pending: list[Run], trainers: dict[str, Trainer], out: Path, options:
                 del trainers[run.recipe_key]  # frees its compiled programs
 
 
-def _report(planner: Planner, asked: list[Run], out: Path, complete: bool) -> None:
+def _report(planner: Planner, asked: list[Run], out: Path) -> None:
     from experiments.studies.oko import page, scores, summary
 
     finished, outdated = _finished_runs(planner, asked, out)
@@ -129,12 +129,9 @@ def _report(planner: Planner, asked: list[Run], out: Path, complete: bool) -> No
     }
     storage.write_json(out / "config.json", {"version": runs.VERSION, **settings})
     scores.write_results(out / "results.csv", scored)
-    if complete:
-        page.build(scored, settings).write(out / "report.html")
-        summary.print_tables(scored)
-        print(f"results: {out / 'results.csv'}\nreport: {out / 'report.html'}")
-    else:
-        (out / "report.html").unlink(missing_ok=True)  # it would no longer match the results
+    page.build(scored, settings).write(out / "report.html")
+    summary.print_tables(scored)
+    print(f"results: {out / 'results.csv'}\nreport: {out / 'report.html'}")
 
 
 def _finished_runs(planner: Planner, asked: list[Run], out: Path) -> tuple[list[str], set[str]]:
@@ -149,5 +146,8 @@ def _finished_runs(planner: Planner, asked: list[Run], out: Path) -> tuple[list[
                 unchanged = cell.dataset in planner.sources and planner.run(cell).name == name
             except InputError:  # its method can no longer be loaded
                 unchanged = False
-            current.append(name) if unchanged else outdated.add(name)
+            if unchanged:
+                current.append(name)
+            else:
+                outdated.add(name)
     return current, outdated
