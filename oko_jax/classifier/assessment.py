@@ -6,7 +6,7 @@ import numpy as np
 
 from oko_jax import metrics
 from oko_jax.audit import Audit, audit
-from oko_jax.classifier.ensemble import Ensemble, shift
+from oko_jax.classifier.ensemble import Ensemble
 from oko_jax.data import Examples
 
 
@@ -21,15 +21,14 @@ def assess(ensemble: Ensemble, prior: np.ndarray) -> Assessment:
     weights = (prior * counts.sum() / counts)[held.labels]
     related = len(np.unique(held.units)) < len(held.units)
     result = audit(
-        shift(held.probs, prior),
+        ensemble.held_out_probs(prior),
         held.labels,
         class_names=ensemble.class_names,
         sample_weight=None if np.allclose(weights, 1) else weights / weights.mean(),
         groups=held.units if related else None,
     )
-    recalls = (
-        metrics.per_class_recall(p, held.labels) for p in (shift(held.probs, counts), held.probs)
-    )
+    both = ensemble.held_out_probs(counts / counts.sum()), held.probs
+    recalls = (metrics.per_class_recall(probs, held.labels) for probs in both)
     return Assessment(result, *recalls)
 
 

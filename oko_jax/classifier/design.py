@@ -41,6 +41,11 @@ class Design:
     def encoder(self) -> nn.Module | None:
         return self.backbone if self.fine_tune else self.own_encoder
 
+    @property
+    def default_folds(self) -> int:
+        """More folds make each network more like their average, and linear ones cost little."""
+        return 10 if self.config.model == "linear" and self.encoder is None else 5
+
     def describe(self) -> str:
         if self.backbone:
             depth = 2 + (3 if self.backbone.bottleneck else 2) * sum(self.backbone.stages)

@@ -44,6 +44,15 @@ class Ensemble:
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:
         return self.probs_of_features(self.features(inputs), prior)
 
+    def held_out_probs(self, prior: np.ndarray) -> np.ndarray:
+        """The held-out rows under `prior`. If that is the training frequencies, a row does not
+        count towards its own class's, which would flatter it; equal counts were set by design.
+        """
+        probs, labels, counts = self.held_out.probs.copy(), self.held_out.labels, self.counts
+        if np.ptp(counts) and np.allclose(prior, counts / counts.sum()):
+            probs[np.arange(len(labels)), labels] *= 1 - 1 / counts[labels]
+        return shift(probs / probs.sum(axis=1, keepdims=True), prior)
+
     def features(self, inputs: Any) -> Any:
         """What the members read: a frozen backbone's features, or else the inputs."""
         backbone = self.design.frozen_backbone

@@ -16,7 +16,6 @@ from oko_jax.classifier import in_memory, saving
 from oko_jax.classifier.assessment import Assessment, assess
 from oko_jax.classifier.crossfit import cross_fit
 from oko_jax.classifier.design import choose_design, image_side
-from oko_jax.classifier.ensemble import shift
 from oko_jax.data import Dataset
 from oko_jax.deployment.frequencies import parse_frequencies
 from oko_jax.errors import InputError
@@ -37,7 +36,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         image_size: the side that larger images are reduced to, and that a backbone works at.
         prior: the class frequencies to predict for: "train", "uniform", numbers, or a dict of them.
             It can be changed after fitting.
-        folds: how many networks to cross-fit.
+        folds: how many networks to cross-fit: 5, or 10 for a linear model.
         settings: hyperparameters to override, such as {"steps": 500, "mirror": True}.
     """
 
@@ -51,7 +50,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         encoder: nn.Module | None = None,
         image_size: int | None = None,
         prior: Prior = "train",
-        folds: int = 5,
+        folds: int | None = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | None = 0,
         verbose: bool = False,
@@ -93,7 +92,8 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
             settings=self.settings or {},
         )
         folder = None if work_folder is None else Path(work_folder)
-        self.ensemble_ = cross_fit(dataset, design, self.folds, int(seed), folder, not self.verbose)
+        folds = design.default_folds if self.folds is None else self.folds
+        self.ensemble_ = cross_fit(dataset, design, folds, int(seed), folder, not self.verbose)
         self.classes_ = np.array(dataset.class_names)
         return self
 
@@ -121,8 +121,8 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
 
     def conformal(self) -> calibrators.Conformal:
         """The out-of-fold scores behind `predict_sets`, under the prior."""
-        prior, held = self.prior_, self.ensemble_.held_out
-        return calibrators.fit_conformal(shift(held.probs, prior), held.labels)
+        prior, ensemble = self.prior_, self.ensemble_
+        return calibrators.fit_conformal(ensemble.held_out_probs(prior), ensemble.held_out.labels)
 
     def assess(self) -> Assessment:
         """The audit of the out-of-fold predictions. It describes the fold networks, singly."""

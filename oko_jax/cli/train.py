@@ -47,8 +47,8 @@ class Options:
     """The side that larger images are reduced to: 224 with a backbone, and otherwise 64."""
     mirror: bool = False
     """Also train on mirrored images. Never use this for digits or text."""
-    folds: int = 5
-    """How many networks to cross-fit."""
+    folds: int | None = None
+    """How many networks to cross-fit: 5, or 10 for a linear model."""
     set: Annotated[tuple[str, ...], arg(metavar="NAME=VALUE ...")] = ()
     """Hyperparameters to override, such as `steps=500 learning_rate=0.001`."""
     seed: int = 0

@@ -204,3 +204,11 @@ def test_an_encoder_needs_neither_a_train_flag_nor_tuples():
     assert clone(classifier).fit(X, Y).score(X, Y) > 0.7
     with pytest.raises(InputError, match="such as MyNet"):
         OkoClassifier(encoder=Plain).fit(X, Y)
+
+
+def test_a_held_out_row_does_not_count_towards_its_own_prior(fitted):
+    ensemble = fitted.ensemble_
+    held, counts = ensemble.held_out, ensemble.counts
+    expected = held.probs * (counts - np.eye(3)[held.labels])
+    assert_allclose(fitted.assess().audit.data.probs, expected / expected.sum(1, keepdims=True))
+    assert_allclose(ensemble.held_out_probs(np.ones(3) / 3), held.probs)

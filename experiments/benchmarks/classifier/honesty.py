@@ -12,13 +12,14 @@ _TRAIN_ROWS, _TEST_ROWS = 400, 5000
 _REPORTED = ("accuracy", "nll", "brier")
 
 
-def honesty(dataset: str = "fashion_mnist", draws: int = 60) -> None:
+def honesty(dataset: str = "fashion_mnist", draws: int = 100) -> None:
     """Out-of-fold estimates against the fold networks' test results, under the default prior.
 
     Images are averaged down to 49 features, so that many draws are affordable. The commonest
     class is ten times as frequent as the rarest, in training and test rows alike.
     """
-    pool, _, test = data.split_for_study(data.load_dataset(dataset))
+    # The official test set is a little harder than the rest, which would pass for optimism.
+    pool, test, _ = data.split_for_study(data.load_dataset(dataset))
     frequencies = np.geomspace(10, 1, pool.labels.max() + 1)
     frequencies /= frequencies.sum()
     rng = np.random.default_rng(0)
@@ -66,4 +67,5 @@ def honesty(dataset: str = "fashion_mnist", draws: int = 60) -> None:
         f"A class's mean probability is within 1.96 standard errors of its frequency in "
         f"{np.mean(np.abs(class_gaps) < 1.96 * errors):.1%} of cases; the largest mean gap is "
         f"{np.abs(np.mean(class_gaps, axis=0)).max():.4f}.",
+        sep="",
     )
