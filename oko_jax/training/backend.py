@@ -43,8 +43,14 @@ def start(hosts: Hosts | None = None) -> str:
                 f"cannot join the other hosts ({error}); "
                 "give --coordinator, --num-processes and --process-id"
             ) from error
+    try:
+        on_cpu = jax.default_backend() == "cpu"
+    except RuntimeError as error:  # a TPU in use by another process, or a broken CUDA install
+        raise InputError(
+            f"JAX cannot start: {error} To stay on the CPU, set JAX_PLATFORMS=cpu."
+        ) from error
     wants_cpu = jax.config.values["jax_platforms"] == "cpu"
-    if jax.default_backend() == "cpu" and not wants_cpu and (extra := find_accelerator()):
+    if on_cpu and not wants_cpu and (extra := find_accelerator()):
         raise InputError(
             f"this machine has a {'GPU' if extra == 'cuda' else 'TPU'}, but JAX is using the CPU. "
             f'In the checkout, run: pip install ".[{extra}]". '

@@ -37,8 +37,8 @@ def frozen(encoder: nn.Module) -> nn.Module:
     """A user's encoder with tuples for lists: compiled programs are looked up by its hash."""
     if not isinstance(encoder, nn.Module):
         raise InputError(f"the encoder must be a flax.linen module, such as MyNet(): {encoder!r}")
-    lists = {name: value for name, value in vars(encoder).items() if isinstance(value, list)}
-    encoder = encoder.clone(**{name: tuple(value) for name, value in lists.items()})
+    tuples: dict[str, Any] = {k: tuple(v) for k, v in vars(encoder).items() if isinstance(v, list)}
+    encoder = encoder.clone(**tuples)
     try:
         hash(encoder)
     except TypeError as error:

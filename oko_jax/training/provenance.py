@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import json
 import platform
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -22,10 +23,13 @@ _TRAINING_CODE = (
     "losses.py",
     "sampling.py",
     "data/augment.py",
+    "data/table_encoder.py",
     "models/*.py",
     "training/baselines.py",
+    "training/devices.py",
     "training/odd_k_out.py",
     "training/method.py",
+    "training/model.py",
     "training/step.py",
     "training/trainer.py",
 )
@@ -36,28 +40,35 @@ def versions() -> dict[str, str]:
 
 
 def digest(value: Any) -> str:
-    """A short hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:12]
+    """A short hash of a value, the same in every process."""
+
+    def without_address(other: Any) -> str:
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(other))
+
+    text = json.dumps(value, sort_keys=True, default=without_address)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 @functools.cache
-def code_fingerprint(factory: Callable[..., Any]) -> str:
+def code_fingerprint(factory: Callable[..., Any], named_in: str = "") -> str:
     """A hash of the training code, the method's module, and the user's modules that it imports.
 
-    Comments, docstrings and layout do not count.
+    `named_in` is the module that the user took the method from, which may only wrap or configure
+    a function defined elsewhere. Comments, docstrings and layout do not count.
     """
     library = Path(__file__).parents[1]
     files = {path for pattern in _TRAINING_CODE for path in library.glob(pattern)}
     function = inspect.unwrap(factory)
     while isinstance(function, functools.partial):
         function = function.func
-    module = sys.modules[function.__module__]
-    if not module.__name__.startswith("oko_jax."):
-        if not (file := getattr(module, "__file__", None)):
-            raise InputError(f"put the method {function.__name__} in a file, so it can be recorded")
-        files.add(Path(file))
-        _add_imports(module.__name__, Path(file), files)
-    return digest([function.__qualname__, *sorted(_bare_source(path) for path in files)])
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    for module in filter(None, (named_in, function.__module__)):
+        if not module.startswith("oko_jax."):
+            if not (file := getattr(sys.modules[module], "__file__", None)):
+                raise InputError(f"put the method {name} in a file, so it can be recorded")
+            files.add(Path(file))
+            _add_imports(module, Path(file), files)
+    return digest([name, *sorted(_bare_source(path) for path in files)])
 
 
 def _add_imports(module: str, file: Path, files: set[Path]) -> None:

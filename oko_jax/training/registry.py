@@ -10,6 +10,7 @@ from oko_jax.errors import InputError
 from oko_jax.training import baselines, odd_k_out
 from oko_jax.training.config import Config
 from oko_jax.training.method import Method, Task
+from oko_jax.training.provenance import code_fingerprint
 from oko_jax.training.settings import check_known, convert
 
 METHODS: dict[str, Callable[..., Method]] = {
@@ -33,11 +34,17 @@ class MethodChoice:
     factory: Callable[..., Method]
     settings: dict[str, Any]  # the factory's keyword arguments, defaults included
     config_changes: dict[str, Any]
+    module: str = ""  # the user's, from which the factory was taken
+
+    @property
+    def code(self) -> str:
+        """A hash of the code that trains this method."""
+        return code_fingerprint(self.factory, self.module)
 
     def __call__(self, task: Task) -> Method:
         method = self.factory(task, **self.settings)
         if not isinstance(method, Method):
-            raise InputError(f"{self.factory.__name__} must return an oko_jax.training.Method")
+            raise InputError(f"a method must return an oko_jax.training.Method, not {method!r}")
         return method
 
     def __hash__(self) -> int:
@@ -64,10 +71,9 @@ def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> Meth
         value = given.pop(key, parameter.default)
         if value is parameter.empty:
             raise InputError(f"{name} needs a value for {key}: add @{key}=VALUE to its name")
-        annotated = parameter.annotation is not parameter.empty
-        kind = parameter.annotation if annotated else type(parameter.default)
-        settings[key] = convert(key, value, kind)
-    return MethodChoice(factory, settings, {k: v for k, v in given.items() if k in config_names})
+        settings[key] = None if value is None else convert(key, value, _kind(parameter))
+    changes = {key: value for key, value in given.items() if key in config_names}
+    return MethodChoice(factory, settings, changes, name.rpartition(":")[0])
 
 
 def saved_method(
@@ -82,8 +88,23 @@ def saved_method(
 
 def method_parameters(factory: Callable[..., Method]) -> dict[str, inspect.Parameter]:
     """A factory's settings: its named parameters after the task."""
-    _, *rest = inspect.signature(factory, eval_str=True).parameters.values()
+    try:
+        signature = inspect.signature(factory, eval_str=True)
+    except NameError:  # a type that is imported for type checkers only
+        signature = inspect.signature(factory)
+    _, *rest = signature.parameters.values()
     return {p.name: p for p in rest if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def _kind(parameter: inspect.Parameter) -> Any:
+    """A setting's annotated type, or else its default's, or else `Any`."""
+    annotation, default = parameter.annotation, parameter.default
+    if annotation is not parameter.empty and not isinstance(annotation, str):
+        return annotation
+    if isinstance(default, tuple):
+        return tuple[Any, ...]
+    # A weight that is off by default is often written as 0, so an int's type says too little.
+    return type(default) if isinstance(default, bool | float | str) else Any
 
 
 def _find(name: str) -> Callable[..., Method]:
@@ -95,7 +116,15 @@ def _find(name: str) -> Callable[..., Method]:
             f"no method is called {name!r}; choose from {', '.join(METHODS)}, "
             "or name your own as module:function"
         )
+    if module.endswith(".py") or module.startswith(".") or "/" in module:
+        raise InputError(
+            f"cannot load the method {name}: name a module, not a file, "
+            "as in mine:method for mine.py in the working folder"
+        )
     try:
-        return getattr(import_module(module), function)
+        factory = getattr(import_module(module), function)
     except (ImportError, AttributeError) as error:
         raise InputError(f"cannot load the method {name}: {error}") from error
+    if not (callable(factory) and inspect.signature(factory).parameters):
+        raise InputError(f"{name} must be a function that takes the task and returns a Method")
+    return factory

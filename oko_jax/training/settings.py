@@ -1,9 +1,11 @@
 """Hyperparameters as they are typed on a command line."""
 
+import ast
 import difflib
 import math
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from oko_jax.errors import InputError
 
@@ -33,16 +35,23 @@ def check_known(names: Collection[str], known: Collection[str]) -> None:
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:
-    """`value` as the annotated `kind`: a number, bool, text, Literal or tuple of one of them."""
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}")
-        return value
-    if get_origin(kind) is tuple:
+    """`value` as a `kind`: a number, bool, text or Literal, or a tuple, list or optional of one.
+
+    Text for any other kind is read as a Python literal, if it is one.
+    """
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType) and len(others := set(parts) - {NoneType}) == 1:
+        return None if str(value).lower() == "none" else convert(name, value, others.pop())
+    if origin is Literal:
+        choices = {str(choice): choice for choice in parts}
+        if str(value) not in choices:
+            raise InputError(f"{name} is one of {', '.join(choices)}, not {value!r}")
+        return choices[str(value)]
+    if origin is tuple or origin is list:
         items = value.split() if isinstance(value, str) else value
-        return tuple(convert(name, item, get_args(kind)[0]) for item in items)
+        return origin(convert(name, item, parts[0]) for item in items)
     if kind not in (bool, int, float):
-        return value
+        return _literal(value) if isinstance(value, str) and kind is not str else value
     try:
         number = _TRUTH[str(value).lower()] if kind is bool else kind(str(value))
         if math.isfinite(number):
@@ -51,3 +60,10 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         pass
     wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
     raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return {"true": True, "false": False}.get(text.lower(), text)

@@ -51,7 +51,8 @@ class Trainer:
         encoder: nn.Module | None = None,
         capacity: int = 0,
     ) -> None:
-        self._class_names = np.array(classes) if np.ndim(classes) else np.arange(classes)
+        names = np.array(classes)
+        self._class_names = names if names.ndim else np.arange(int(names))
         self.num_classes = num_classes = len(self._class_names)
         if isinstance(method, str):
             method = choose_method(method)

@@ -71,6 +71,12 @@ def test_an_unused_gpu_stops_the_run_with_advice(with_a_gpu):
     assert '".[cuda]"' in done.stderr and "JAX_PLATFORMS=cpu" in done.stderr
 
 
+def test_a_backend_that_cannot_start_is_a_plain_error():
+    command, env = [sys.executable, "-m", "experiments.run"], {"JAX_PLATFORMS": "absent"}
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 2 and "error: JAX cannot start" in done.stderr
+
+
 def test_make_installs_for_the_hardware_and_without_tensorflow(with_a_gpu, tmp_path):
     command = ["make", "--dry-run", "run", f"VENV={tmp_path / 'env'}", f"PYTHON={sys.executable}"]
     plan = subprocess.check_output(command, env=with_a_gpu, cwd=WORKER.parents[2], text=True)

@@ -16,7 +16,7 @@ from oko_jax import data
 from oko_jax.data import Examples
 from oko_jax.errors import InputError
 from oko_jax.training import Config, MethodChoice, choose_method, make_config
-from oko_jax.training.provenance import code_fingerprint, digest
+from oko_jax.training.provenance import digest
 from oko_jax.training.recipes import recognise
 from oko_jax.training.settings import check_known
 
@@ -67,8 +67,8 @@ class Run:
     @functools.cached_property
     def recipe_key(self) -> str:
         """The same for runs that can share a trainer."""
-        code = code_fingerprint(self.method.factory)
-        return digest([self.source.fingerprint, code, self.method.settings, self.config.settings()])
+        settings = self.method.settings, self.config.settings()
+        return digest([self.source.fingerprint, self.method.code, *settings])
 
     @functools.cached_property
     def name(self) -> str:
@@ -86,7 +86,7 @@ class Run:
             "head_classes": self.subset.head_classes,
             "method_settings": self.method.settings,
             "config": self.config.settings(),
-            "code": code_fingerprint(self.method.factory),
+            "code": self.method.code,
         }
 
 
@@ -96,7 +96,8 @@ class Planner:
     def __init__(self, options: Options, overrides: Mapping[str, str]) -> None:
         self.options, self.overrides, self.grid = options, overrides, options.grid
         own = (name for spec in self.grid.methods for name in self._choose(spec).settings)
-        check_known(overrides, [*own, *Config().settings(), *vars(options)])
+        flags = vars(options).keys() - {"hosts"}  # only its fields are flags
+        check_known(overrides, [*own, *Config().settings(), *flags])
         names = [dataset_label(name) for name in self.grid.dataset]
         if len(set(names)) < len(names):
             raise InputError(f"data sets need different names: {', '.join(self.grid.dataset)}")
