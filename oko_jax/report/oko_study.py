@@ -14,13 +14,17 @@ from oko_jax.report.style import GUIDE_COLOR, PALETTE, series_style
 _CURVE_NAMES = {"raw": "raw", "scaled": "after temperature scaling"}
 
 
-def plot_against_size(curve: np.ndarray, ax: Axes, **style: Any) -> None:
-    """`curve` is [4, sizes]: the sizes, and the mean with its interval's ends at each."""
+def plot_against_size(curve: np.ndarray, ax: Axes, offset: float = 0, **style: Any) -> None:
+    """`curve` is [4, sizes]: the sizes, and the mean with its interval's ends at each.
+
+    `offset`, within ±0.5, moves it sideways, so that methods do not hide each other's intervals.
+    """
     sizes, mean, low, high = curve
     ticks = np.union1d(sizes, ax.get_xticks() if ax.lines else [])
     ax.set(xlim=(ticks[0] / 1.15, ticks[-1] * 1.15), xlabel="training examples")
     ax.set_xscale("log")
-    ax.errorbar(sizes, mean, [mean - low, high - mean], capsize=3, elinewidth=0.8, **style)
+    places = sizes * 1.15**offset
+    ax.errorbar(places, mean, [mean - low, high - mean], capsize=3, elinewidth=0.8, **style)
     ax.set_xticks(ticks, [f"{n / 1000:g}k" if n >= 1000 else f"{n:g}" for n in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
 

@@ -13,7 +13,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from experiments.run import main
-from experiments.studies.oko import page
+from experiments.studies.oko import page, scores, summary
 from experiments.studies.oko.presets import PRESETS
 from oko_jax import data, metrics
 from oko_jax.errors import InputError
@@ -80,7 +80,37 @@ def test_the_report_is_self_contained_and_leads_with_the_table(finished):
     mean = 100 * pd.read_csv(finished / "results.csv").accuracy[:2].mean()
     assert html.index(f"{mean:.2f} ±") < html.index("<img")
     assert html.count("<img") == html.count('src="data:') == 7
+    assert html.index("Results: digits, heavy-tailed") < html.index("<table")
     assert "Head and tail" in html and "<script" not in html
+
+
+def made_up(*rows):
+    runs = pd.DataFrame(rows, columns=["method", "train_size", "seed", "accuracy"])
+    others = dict.fromkeys(["ece", "nll", "ece_ts", "nll_ts", "relative_ce", "train_seconds"], 0.1)
+    return runs.assign(train_examples=runs.train_size + 25, ts_labels=10, **others)
+
+
+def test_a_seed_added_at_one_size_does_not_move_the_mean_over_sizes():
+    full = [(m, n, seed, n / 1000) for m in "ab" for n in (100, 900) for seed in (0, 1)]
+    ragged = made_up(*full, ("a", 900, 2, 0.9), ("b", 900, 2, 1.0), ("c", 500, 7, 0.3))
+    a, b, c = summary.across_sizes_table("", ragged).rows
+    assert a[2] == b[2] == "50.00 ± 0.00" and b[5] == "+0.00 ± 0.00"
+    assert (c[2], c[5]) == ("30.00", "-")
+
+
+def test_the_table_marks_ties_and_claims_no_more_than_it_shows():
+    table = summary.main_table(
+        "", made_up(("a", 100, 0, 0.9), ("b", 100, 0, 0.8), ("c", 100, 0, 0.9))
+    )
+    assert sorted(row for row, column in table.bold if column == 3) == [0, 2]
+    assert "95%" not in table.caption and "n by up to 25" in table.caption
+
+
+def test_methods_do_not_hide_each_others_intervals(finished):
+    scored = [scores.score(run, 15) for run in (finished / "runs").iterdir()]
+    (ax,) = page._against_size(dict(summary.settings(scored)), {"accuracy": ""}).axes
+    first, second = (bars.lines[0].get_xdata()[0] for bars in ax.containers)
+    assert first < 100 < second and ax.get_xticks().tolist() == [100]
 
 
 def test_a_saved_run_predicts_as_it_did(finished):
@@ -154,6 +184,7 @@ def test_a_diverging_run_is_named_and_finished_runs_are_kept(folder, capsys):
     [
         ("--methods vanilla oko --k 10", "k = 10 is out of range"),
         ("--stepz 5", "did you mean steps?"),
+        ("--hosts 2", "setting called hosts"),
         ("--train-sizes 5000", "size of the pool"),
         ("--distributions skewed", "unknown distribution"),
         ("--recipe old", "no recipe"),
@@ -168,10 +199,12 @@ def test_bad_options_fail_before_any_work(tmp_path, capsys, args, message):
 
 
 def test_other_peoples_files_and_running_studies_are_left_alone(tmp_path, folder, capsys):
-    (tmp_path / "results.csv").write_text("mine")
-    with pytest.raises(SystemExit):
-        study(tmp_path)
-    assert (tmp_path / "results.csv").read_text() == "mine"
+    for name in ("results.csv", "config.json"):
+        (theirs := tmp_path / name[0]).joinpath("runs", "tensorboard").mkdir(parents=True)
+        (theirs / name).write_text("mine")
+        with pytest.raises(SystemExit):
+            study(theirs)
+        assert (theirs / name).read_text() == "mine" and not any(theirs.glob("runs/*seed*"))
     with filelock.FileLock(folder / ".lock"), pytest.raises(SystemExit):
         study(folder)
     assert "another command is working" in capsys.readouterr().err

@@ -19,6 +19,12 @@ from oko_jax.report.tables import Table
 
 Settings = Mapping[str, pd.DataFrame]
 _LONGEST_OPEN_TABLE = 30
+_HOW_TO_READ = (
+    "Rows are the models as trained; bold marks the best mean at each size, which need not be "
+    "beyond noise. ECE is the average gap between confidence and accuracy, and NLL the "
+    "cross-entropy; lower is better for both. Methods share their subsets, so the paired gaps "
+    "below are the sharper comparison: one whose interval excludes 0 is beyond seed noise."
+)
 
 
 def build(scored: list[Scored], command: Mapping[str, Any]) -> Page:
@@ -39,18 +45,13 @@ def build(scored: list[Scored], command: Mapping[str, Any]) -> Page:
 
 
 def _add_results(page: Page, settings: Settings) -> None:
-    page.section("Results")
     for place, (title, runs) in enumerate(settings.items()):
+        page.section(f"Results: {title}")
         table = summary.main_table(title, runs)
         folded = place > 0 and len(table.rows) > _LONGEST_OPEN_TABLE
         page.table(table, folded_under=title if folded else "")
-    page.paragraph(
-        "Rows are the models as trained; bold marks the best mean at each size, which need not be "
-        "beyond noise. ECE is the average gap between confidence and accuracy, and NLL the "
-        "cross-entropy; lower is better for both. Methods share their subsets, so the paired gaps "
-        "below are the sharper comparison: one whose interval excludes 0 is beyond seed noise."
-    )
-    for title, runs in settings.items():
+        if place == 0:
+            page.paragraph(_HOW_TO_READ)
         page.table(summary.across_sizes_table(title, runs))
 
 
@@ -96,8 +97,8 @@ def _add_head_and_tail(page: Page, settings: Settings) -> None:
 
 
 def _add_confidence(page: Page, settings: Settings, scored: list[Scored]) -> None:
-    page.section("Confidence")
     for title, runs in settings.items():
+        page.section(f"Confidence: {title}")
         by_method = runs.groupby("method", sort=False).indices
         layout: dict[str, Any] = {"columns": 4, "size": (2.5, 2.6), "sharey": True}
         reliability, reliability_axes = panels(len(by_method), **layout)
@@ -178,9 +179,12 @@ def _add_configuration(page: Page, scored: list[Scored], command: Mapping[str, A
 
 
 def _against_size(settings: Settings, labels: Mapping[str, str]) -> Figure:
+    methods = _methods(settings)
+
     def panel(name: str) -> Callable[..., None]:
         def plot(ax: Axes, runs: pd.DataFrame, **style: Any) -> None:
-            draw.plot_against_size(summary.curve(runs, name), ax, **style)
+            place = methods.index(style["label"]) - (len(methods) - 1) / 2
+            draw.plot_against_size(summary.curve(runs, name), ax, place / len(methods), **style)
             ax.set_ylabel(labels[name])
 
         return plot
@@ -190,7 +194,7 @@ def _against_size(settings: Settings, labels: Mapping[str, str]) -> Figure:
 
 def _grid(settings: Settings, plots: list[Callable[..., None]]) -> Figure:
     """A row for each setting and a column for each plot, with every method in every panel."""
-    methods = list(pd.concat(settings.values()).sort_index()["method"].unique())
+    methods = _methods(settings)
     figure, axes = panels(len(settings) * len(plots), columns=len(plots), size=(4.6, 3.1))
     cells = ((title, runs, plot) for title, runs in settings.items() for plot in plots)
     for ax, (title, runs, plot) in zip(axes, cells, strict=True):
@@ -199,6 +203,10 @@ def _grid(settings: Settings, plots: list[Callable[..., None]]) -> Figure:
             plot(ax, own, label=method, **series_style(methods.index(method)))
     shared_legend(figure, columns=4)
     return figure
+
+
+def _methods(settings: Settings) -> list[str]:
+    return list(pd.concat(settings.values()).sort_index()["method"].unique())
 
 
 def _add_up(parts: list[dict[Any, np.ndarray]]) -> dict[Any, np.ndarray]:

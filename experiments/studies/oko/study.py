@@ -69,7 +69,8 @@ def _make_trainers(asked: list[Run]) -> dict[str, Trainer]:
 
 def _claim(out: Path) -> AbstractContextManager[None]:
     taken = [name for name in _SUMMARY_FILES if (out / name).exists()]
-    if taken and not (out / "runs").is_dir():
+    # A folder called runs is no proof: TensorBoard makes one too.
+    if taken and not any(out.glob("runs/*_seed*/run.json")):
         raise InputError(f"{out / taken[0]} is not from an oko study; choose another --out")
     (out / "runs").mkdir(parents=True, exist_ok=True)
     return storage.exclusive(out)

@@ -49,10 +49,16 @@ def settings(scored: list[Scored]) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def main_table(title: str, runs: pd.DataFrame) -> Table:
+    several = runs["seed"].nunique() > 1
+    spread = (
+        "means ± 95% intervals over seeds" if several else "scores of one seed, so no intervals"
+    )
     caption = (
-        f"{title}: test-set means ± 95% intervals over seeds. "
+        f"{title}: test-set {spread}. "
         f'"Scaled" is after a temperature fitted on {runs["ts_labels"].iloc[0]:,} further labels.'
     )
+    if (extra := (runs["train_examples"] - runs["train_size"]).max()) > 0:
+        caption += f" Topping up rare classes raises n by up to {extra:,}."
     return _by_size(runs, _MAIN, caption)
 
 
@@ -79,17 +85,17 @@ def across_sizes_table(title: str, runs: pd.DataFrame) -> Table:
     }
     table = []
     for method, rows in by_method.items():
-        means = [c.format(rows[name].groupby("seed").mean()) for name, c in columns.items()]
+        means = [c.format(_over_sizes(rows[name])) for name, c in columns.items()]
         gaps = [
-            columns[name].format((rows[name] - reference[name]).groupby("seed").mean(), "+")
+            columns[name].format(_over_sizes(rows[name] - reference[name]), "+")
             for name in ("accuracy", "ece")
         ]
         sizes = rows.index.get_level_values("train_size").nunique()
         seconds = f"{rows['train_seconds'].median():.1f}"
         table.append([method, sizes, *means, *(["-", "-"] if method == first else gaps), seconds])
     caption = (
-        f"{title}: means over the training sizes. MAE is |mean cross-entropy - mean entropy| of a "
-        f"run. Gaps are from {first}, paired by size and seed."
+        f"{title}: means over the training sizes, of the seeds that have them all. MAE is a run's "
+        f"|mean cross-entropy - mean entropy|. Gaps are from {first}, paired by size and seed."
     )
     headings = [column.heading for column in columns.values()]
     header = ["method", "sizes", *headings, "accuracy gap", "ECE gap", "median seconds"]
@@ -104,9 +110,14 @@ def curve(runs: pd.DataFrame, name: str) -> np.ndarray:
 
 def print_tables(scored: list[Scored]) -> None:
     for title, runs in settings(scored):
-        print()
+        print(f"\n{title}")
         print_table(main_table(title, runs))
     print()
+
+
+def _over_sizes(values: pd.Series) -> pd.Series:
+    """Each seed's mean. One that lacks a size would look better or worse for that alone."""
+    return values.dropna().unstack("train_size").dropna().mean(axis=1)
 
 
 def _by_size(runs: pd.DataFrame, columns: Mapping[str, Column], caption: str) -> Table:
@@ -117,8 +128,9 @@ def _by_size(runs: pd.DataFrame, columns: Mapping[str, Column], caption: str) ->
         for place, (name, column) in enumerate(columns.items(), start=3):
             means = by_method[name].mean().to_numpy()
             if column.best and len(means) > 1 and not np.isnan(means).all():
-                best = np.nanargmax(means if column.best == "max" else -means)
-                bold.add((len(rows) + int(best), place))
+                best = np.nanmax(means) if column.best == "max" else np.nanmin(means)
+                tied = np.flatnonzero(np.isclose(means, best, rtol=1e-6))
+                bold |= {(len(rows) + row, place) for row in tied.tolist()}
         for method, seeds in by_method:
             cells = [column.format(seeds[name]) for name, column in columns.items()]
             rows.append([size, method, len(seeds), *cells])
