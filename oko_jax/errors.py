@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad data, files or settings. The message names the cause and, where it can, the fix."""
 
 
+class DivergenceError(InputError):
+    """Training reached a loss or weights that are not finite."""
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Show a command's warnings and mendable errors as plain lines, without tracebacks."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from oko_jax import storage
 from oko_jax.data import Examples
-from oko_jax.errors import InputError
+from oko_jax.errors import DivergenceError, InputError
 from oko_jax.training.config import Config
 from oko_jax.training.model import Model, flatten, unflatten
 from oko_jax.training.registry import saved_method
@@ -51,7 +51,7 @@ def save_run(
     for name, examples in held_out.items():
         logits = model.logits(examples.inputs)
         if not np.isfinite(logits).all():
-            raise InputError("training diverged: its logits are not finite. Lower learning_rate")
+            raise DivergenceError("training diverged: logits are not finite. Lower learning_rate")
         arrays = {"logits": logits, "labels": examples.labels, "class_names": record["class_names"]}
         storage.write_npz(folder / f"{name}.npz", arrays)
     if keep_weights:

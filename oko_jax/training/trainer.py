@@ -15,7 +15,7 @@ import numpy as np
 from oko_jax import sampling
 from oko_jax.data.augment import Augmentation
 from oko_jax.data.labels import some
-from oko_jax.errors import InputError
+from oko_jax.errors import DivergenceError, InputError
 from oko_jax.models import Classifier, SetHead
 from oko_jax.training import backend, devices
 from oko_jax.training.checkpoints import Checkpoints
@@ -190,7 +190,7 @@ class Trainer:
 
     def _check_loss(self, value: float, step: int) -> None:
         if not np.isfinite(value):
-            raise InputError(
+            raise DivergenceError(
                 f"training diverged: the loss was no longer finite by step {step}. "
                 f"Lower learning_rate (now {self.config.learning_rate:g})"
             )

@@ -172,11 +172,11 @@ def test_a_killed_study_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
 def test_a_diverging_run_is_named_and_finished_runs_are_kept(folder, capsys):
     with pytest.raises(SystemExit):
-        study(folder, "--methods", "vanilla", "vanilla@learning_rate=1e38", "--seeds", "0")
+        study(folder, "--methods", "vanilla@learning_rate=1e38", "focal", "--seeds", "0")
     assert "learning_rate=1e38, n = 100, heavy-tailed, seed 0: training diverged" in "".join(
         capsys.readouterr()
     )
-    assert len(pd.read_csv(folder / "results.csv")) == 4
+    assert len(pd.read_csv(folder / "results.csv")) == 5
 
 
 @pytest.mark.parametrize(

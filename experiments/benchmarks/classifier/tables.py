@@ -36,7 +36,7 @@ def tables(seeds: tuple[int, ...] = (0, 1, 2, 3, 4)) -> None:
     def rows() -> Iterator[list[str]]:
         for name, load in _TABLES.items():
             for imbalanced in (False, True):
-                splits = [_split(*load(return_X_y=True), imbalanced, seed) for seed in seeds]
+                splits = [_split(load(), imbalanced, seed) for seed in seeds]
                 losses = [
                     np.mean(
                         [metrics.nll(model.fit(x, y).predict_proba(u), v) for x, u, y, v in splits]
@@ -49,7 +49,8 @@ def tables(seeds: tuple[int, ...] = (0, 1, 2, 3, 4)) -> None:
     print_markdown(["Table", "`oko train`", *peers], rows())
 
 
-def _split(x: np.ndarray, y: np.ndarray, imbalanced: bool, seed: int) -> list[Any]:
+def _split(table: Any, imbalanced: bool, seed: int) -> list[Any]:
+    x, y = table.data, table.target
     if imbalanced:
         shuffled = np.random.default_rng(seed).permutation(len(y))
         members = [shuffled[y[shuffled] == label] for label in np.unique(y)]

@@ -4,7 +4,7 @@ import re
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from experiments.studies.oko.options import Options
 from experiments.studies.oko.plan import Cell, Planner, Run
 from oko_jax import storage
-from oko_jax.errors import InputError
+from oko_jax.errors import DivergenceError, InputError
 from oko_jax.training import Trainer, backend, runs
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.progress import Progress
@@ -36,14 +36,14 @@ def run(options: Options, overrides: Mapping[str, str]) -> None:
         backend.check_hosts_agree([len(pending)])
         if first_host:
             print(f"runs: {len(pending)} to train, {len(asked) - len(pending)} already finished")
-        try:
-            _train(pending, trainers, out, options)
-        except InputError:
-            if first_host and any(runs.read_record(out / "runs" / run.name) for run in asked):
-                _report(planner, asked, out)
-            raise
-        if first_host:
+        diverged = _train(pending, trainers, out, options)
+        if first_host and len(diverged) < len(asked):
             _report(planner, asked, out)
+    if diverged:
+        raise InputError(
+            f"{diverged[0]}. Runs that diverged are missing from the results "
+            f"({len(diverged)} of {len(asked)}); finished ones are kept in {out}"
+        )
 
 
 def _default_folder(planner: Planner) -> Path:
@@ -76,36 +76,49 @@ def _claim(out: Path) -> AbstractContextManager[None]:
     return storage.exclusive(out)
 
 
-def _train(pending: list[Run], trainers: dict[str, Trainer], out: Path, options: Options) -> None:
-    last_use = {run.recipe_key: run for run in pending}
+def _train(
+    pending: list[Run], trainers: dict[str, Trainer], out: Path, options: Options
+) -> list[str]:
+    """Returns a line for each run that diverged, since one must not cost a long study its night."""
+    last_use, diverged = {run.recipe_key: run for run in pending}, []
     with Progress(sum(run.config.steps for run in pending)) as progress:
         for number, run in enumerate(pending, start=1):
             title = "{dataset}, {method}, n = {train_size}, {distribution}, seed {seed}".format(
                 **run.cell._asdict()
             )
-            try:
-                with progress.run(title, run.config.steps) as on_progress:
-                    trainer, folder = trainers[run.recipe_key], out / "runs" / run.name
-                    checkpoints = Checkpoints(folder / "checkpoint", options.checkpoint_seconds)
-                    train, validation, test = run.source.examples(run.subset)
-                    model, seconds = trainer.fit(
-                        train.inputs,
-                        train.labels,
-                        run.cell.seed,
-                        checkpoints=checkpoints,
-                        on_progress=on_progress,
-                    )
-                if backend.is_first_host():
-                    context = {"backend": backend.describe(), "versions": versions()}
-                    record = run.record() | {"train_seconds": round(seconds, 3), **context}
-                    held_out = {"predictions": test, "validation": validation}
-                    runs.save_run(folder, record, model, held_out, options.keep_weights)
-            except InputError as error:
-                raise InputError(f"{title}: {error}. Finished runs are kept in {out}") from error
-            checkpoints.clear()
-            progress.say(f"[{number}/{len(pending)}] {title}: {seconds:.1f} s")
+            with progress.run(title, run.config.steps) as on_progress:
+                try:
+                    seconds = _train_one(run, trainers[run.recipe_key], out, options, on_progress)
+                    outcome = f"{seconds:.1f} s"
+                except DivergenceError as error:
+                    outcome = str(error)
+                    diverged.append(f"{title}: {error}")
+            progress.say(f"[{number}/{len(pending)}] {title}: {outcome}")
             if last_use[run.recipe_key] is run:
                 del trainers[run.recipe_key]  # frees its compiled programs
+    return diverged
+
+
+def _train_one(
+    run: Run,
+    trainer: Trainer,
+    out: Path,
+    options: Options,
+    on_progress: Callable[[int, float], None],
+) -> float:
+    folder = out / "runs" / run.name
+    checkpoints = Checkpoints(folder / "checkpoint", options.checkpoint_seconds)
+    train, validation, test = run.source.examples(run.subset)
+    model, seconds = trainer.fit(
+        train.inputs, train.labels, run.cell.seed, checkpoints=checkpoints, on_progress=on_progress
+    )
+    if backend.is_first_host():
+        context = {"backend": backend.describe(), "versions": versions()}
+        record = run.record() | {"train_seconds": round(seconds, 3), **context}
+        held_out = {"predictions": test, "validation": validation}
+        runs.save_run(folder, record, model, held_out, options.keep_weights)
+    checkpoints.clear()
+    return seconds
 
 
 def _report(planner: Planner, asked: list[Run], out: Path) -> None:
