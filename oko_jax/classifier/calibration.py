@@ -29,8 +29,11 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray, counts: np.ndarray) 
     """Fit a temperature, and a bias that is one multiple of the log training `counts`.
 
     Even balanced training favours the classes with more distinct examples; the bias undoes that.
+    A class without held-out rows is left out, or the fit would learn that it never occurs.
     """
-    logits, log_counts = arrays.widen(logits), np.log(counts) - np.log(counts).mean()
+    offsets = np.log(counts) - np.log(counts).mean()
+    present, labels = np.unique(labels, return_inverse=True)
+    logits, log_counts = arrays.widen(logits.take(present, axis=1)), offsets[present]
     weights = 1 / np.bincount(labels)[labels]
     weights *= weights.sum() / (weights**2).sum()  # they now add up to the effective sample size
     spreads, rows = np.array([_LOG_SHARPNESS_SPREAD, _SLOPE_SPREAD]), np.arange(len(labels))
@@ -46,4 +49,4 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray, counts: np.ndarray) 
 
     bounds = [(-20, 20), (None, None)]
     sharpness, slope = optimize.minimize(objective, np.zeros(2), jac=True, bounds=bounds).x
-    return Calibration(float(np.exp(-sharpness)), slope * log_counts)
+    return Calibration(float(np.exp(-sharpness)), slope * offsets)

@@ -28,14 +28,18 @@ _CALIBRATION_FOLDS = 5
 def cross_fit(
     dataset: Dataset,
     design: Design,
-    num_folds: int,
+    num_folds: int | None,
     seed: int,
     work_folder: Path | None = None,
     quiet: bool = True,
 ) -> Ensemble:
     """With a `work_folder`, the same call continues where a stopped one left off."""
     examples, names, config = dataset.train, dataset.class_names, design.config
-    folds, units = _folds(examples, num_folds, seed, names), data.related_rows(examples)
+    form, units = InputForm.of(dataset), data.related_rows(examples)
+    if num_folds is None:
+        folds = _default_folds(examples, units, design.default_folds, seed, names)
+    else:
+        folds = data.assign_folds(examples, num_folds, seed, names)
     count = folds.max() + 1
     folder = work_folder and work_folder / _identity(examples, design, folds, seed)
     # Rounding up lets the fits of a cross-validation share one compilation as well.
@@ -48,8 +52,7 @@ def cross_fit(
             examples = _backbone_features(examples, design, folder, progress)
         for fold in range(count):
             train, held = examples.take(folds != fold), folds == fold
-            is_table = not isinstance(train.inputs, np.ndarray)
-            encoder = TableEncoder.fit(train.inputs) if is_table else None
+            encoder = TableEncoder.fit(train.inputs, form.columns) if form.columns else None
             inputs = encoder.transform(train.inputs) if encoder else train.inputs
             with progress.run(f"network {fold + 1} of {count}", config.steps) as on_progress:
                 fit = functools.partial(
@@ -75,7 +78,7 @@ def cross_fit(
         probs[own] = fit_calibration(logits[~own], labels[~own], counts).probs(logits[own])
     return Ensemble(
         design=design,
-        form=InputForm.of(dataset),
+        form=form,
         class_names=names,
         counts=counts,
         members=members,
@@ -84,12 +87,14 @@ def cross_fit(
     )
 
 
-def _folds(examples: Examples, num_folds: int, seed: int, names: tuple[str, ...]) -> np.ndarray:
+def _default_folds(
+    examples: Examples, units: np.ndarray, num_folds: int, seed: int, names: tuple[str, ...]
+) -> np.ndarray:
     """Each row's fold, or -1 if every network trains on it."""
     folds = data.assign_folds(examples, num_folds, seed, names)
     if len(examples) >= _LARGE and (folds >= 0).all():
         tenth = data.assign_folds(examples, 10, seed, names) == 0
-        cases = np.unique([examples.labels[tenth], data.related_rows(examples)[tenth]], axis=1)
+        cases = np.unique([examples.labels[tenth], units[tenth]], axis=1)
         if np.bincount(cases[0], minlength=len(names)).min() >= _ENOUGH_OF_A_CLASS:
             return np.where(tenth, 0, data.ALWAYS_TRAIN)
     return folds

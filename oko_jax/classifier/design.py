@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, get_args, get_type_hints
 
 import flax.linen as nn
@@ -60,7 +61,18 @@ class Design:
 
 def image_side(model: str, image_size: int | None) -> int:
     """The side that larger images are reduced to, which must be known before they are decoded."""
+    if image_size is not None and not (isinstance(image_size, Integral) and image_size > 0):
+        raise InputError(f"the image size must be a positive whole number, not {image_size!r}")
     return image_size or (pretrained.SIDE if model in ("auto", "pretrained") else _SMALL_SIDE)
+
+
+def check_choices(method: str, model: str, settings: Mapping[str, Any]) -> MethodChoice:
+    """Refuse the mistakes that show without any data."""
+    if model not in MODELS:
+        raise InputError(f"no model is called {model!r}; choose from {', '.join(MODELS)}")
+    choice = choose_method(method, settings)
+    check_known(settings, [*choice.settings, *Config().settings()])
+    return choice
 
 
 def choose_design(
@@ -74,10 +86,7 @@ def choose_design(
     image_size: int | None,
     settings: Mapping[str, Any],
 ) -> Design:
-    if model not in MODELS:
-        raise InputError(f"no model is called {model!r}; choose from {', '.join(MODELS)}")
-    choice = choose_method(method, settings)
-    check_known(settings, [*choice.settings, *Config().settings()])
+    choice = check_choices(method, model, settings)
     inputs, size = dataset.train.inputs, len(dataset.train)
     shape = inputs.shape[1:]
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import flax.linen as nn
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -36,7 +37,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         image_size: the side that larger images are reduced to, and that a backbone works at.
         prior: the class frequencies to predict for: "train", "uniform", numbers, or a dict of them.
             It can be changed after fitting.
-        folds: how many networks to cross-fit: 5, or 10 for a linear model.
+        folds: how many networks to cross-fit: 5, or 10 for a linear model, or 1 for large data.
         settings: hyperparameters to override, such as {"steps": 500, "mirror": True}.
     """
 
@@ -73,6 +74,8 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         dataset, classes = in_memory.to_dataset(X, y, groups, side)
         self.fit_dataset(dataset)
         self.classes_ = classes
+        if isinstance(X, pd.DataFrame):
+            self.n_features_in_ = X.shape[1]  # identifiers included
         return self
 
     def fit_dataset(self, dataset: Dataset, work_folder: PathLike | None = None) -> Self:
@@ -92,9 +95,9 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
             settings=self.settings or {},
         )
         folder = None if work_folder is None else Path(work_folder)
-        folds = design.default_folds if self.folds is None else self.folds
-        self.ensemble_ = cross_fit(dataset, design, folds, int(seed), folder, not self.verbose)
+        self.ensemble_ = cross_fit(dataset, design, self.folds, int(seed), folder, not self.verbose)
         self.classes_ = np.array(dataset.class_names)
+        self.n_features_in_ = dataset.train.inputs.shape[1]
         return self
 
     @property
@@ -136,7 +139,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"{folder} already holds a model; pass overwrite=True to replace it")
         if not isinstance(self.prior, str):
             params["prior"] = prior.tolist()
-        fields = {"params": params, "classes": self.classes_.tolist()}
+        fields = {"params": params, "classes": self.classes_.tolist(), "width": self.n_features_in_}
         # Grid searches hand over NumPy numbers, and a backbone may be a Path.
         plain = json.loads(json.dumps(fields, default=lambda v: getattr(v, "tolist", v.__str__)()))
         saving.save(Path(folder), self.ensemble_, plain)
@@ -149,6 +152,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         ensemble, fields = saving.load(Path(folder), method, encoder)
         self = cls(**fields["params"] | {"encoder": encoder})
         self.ensemble_, self.classes_ = ensemble, np.array(fields["classes"])
+        self.n_features_in_ = fields.get("width", ensemble.form.shape[0])
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -158,7 +162,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _frequencies(prior: Prior, names: Sequence[str], counts: np.ndarray) -> np.ndarray:
-    if isinstance(prior, Mapping):
+    if isinstance(prior, Mapping | pd.Series):  # `value_counts` sorts by frequency, not by class
         return parse_frequencies(
             [f"{name}={share}" for name, share in prior.items()], names, "prior"
         )

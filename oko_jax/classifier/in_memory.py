@@ -8,8 +8,10 @@ from scipy import sparse
 
 from oko_jax import data
 from oko_jax.data import Dataset, Examples, InputForm
-from oko_jax.data.columns import find_identifiers
+from oko_jax.data.columns import feature_columns
 from oko_jax.data.images import resize_images
+from oko_jax.data.labels import as_text, some
+from oko_jax.data.parts import group_names
 from oko_jax.errors import InputError
 
 _MOST_DENSE_VALUES = 500_000_000
@@ -21,22 +23,29 @@ def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, n
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.ndim != 1:
         raise InputError(f"y needs one label for each row, not the shape {y.shape}")
-    data.encode_labels(y, origin="y")  # refuses gaps, measurements and a single class
-    # scikit-learn's scorers expect the columns in the order of `np.unique`.
-    classes, labels = np.unique(y, return_inverse=True)
+    _, names = data.encode_labels(y, origin="y")  # refuses gaps, measurements and a single class
+    try:
+        # scikit-learn's scorers expect the columns in the order of `np.unique`.
+        classes, labels = np.unique(y, return_inverse=True)
+    except TypeError:
+        raise InputError("y mixes numbers and text; use one or the other") from None
+    if len(classes) > len(names):
+        raise InputError(f"y spells one class in two ways, among {some(classes)}; write it alike")
 
     inputs, pixel_range = _dense(x), None
     if isinstance(inputs, pd.DataFrame):
-        inputs = inputs.infer_objects()
-        inputs = inputs.drop(columns=find_identifiers(inputs))
+        inputs = feature_columns(inputs)
     else:
         pixel_range = data.find_pixel_range(inputs, origin="X")
         inputs = data.prepare_array(inputs, pixel_range, origin="X")
         if inputs.ndim == 4 and max(inputs.shape[1:3]) > image_side:
             inputs = resize_images(inputs, (image_side, image_side, inputs.shape[3]), "X")
-    groups = None if groups is None else np.asarray(groups).astype(str)
+    if groups is not None and np.ndim(groups) == 1:
+        groups = group_names("" if pd.isna(group) else str(group) for group in groups)
     examples = Examples(inputs, labels.astype(np.int32), groups)
-    return Dataset("", tuple(map(str, classes)), examples, pixel_range=pixel_range), classes
+    return Dataset(
+        "", tuple(map(as_text, classes.tolist())), examples, pixel_range=pixel_range
+    ), classes
 
 
 def to_inputs(x: Any, form: InputForm) -> Any:
@@ -59,7 +68,13 @@ def _dense(x: Any) -> Any:
             raise InputError(f"X is too large to make dense, at {x.shape}; try TruncatedSVD first")
         return x.astype(np.float32).toarray()
     if not isinstance(x, pd.DataFrame):
-        x = np.asarray(x)
+        try:
+            x = np.asarray(x)
+        except ValueError:
+            raise InputError(
+                "the rows of X differ in shape; resize images alike, or give their folder to "
+                "`oko_jax.data.load_dataset` and `fit_dataset`"
+            ) from None
         if x.ndim != 2 or x.dtype.kind in "biuf":
             return x
         x = pd.DataFrame(x)

@@ -1,6 +1,7 @@
 """`oko train`."""
 
 import shutil
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,8 @@ from oko_jax import data, storage
 from oko_jax.audit import Audit
 from oko_jax.classifier import OkoClassifier, saving
 from oko_jax.classifier.assessment import assess_on
-from oko_jax.classifier.design import MODELS, image_side
+from oko_jax.classifier.design import MODELS, check_choices, image_side
+from oko_jax.cli.files import check_output
 from oko_jax.data import Examples
 from oko_jax.errors import InputError
 from oko_jax.predictions import Predictions, write_predictions
@@ -20,7 +22,8 @@ from oko_jax.report.model_page import format_model, model_page
 from oko_jax.training import METHODS, backend
 from oko_jax.training.settings import parse_flags
 
-_REPORT, _HELD_OUT, _TEST, _WORK = "report.html", "out_of_fold.csv", "test.csv", "unfinished"
+_REPORT, _HELD_OUT, _TEST = "report.html", "out_of_fold.csv", "test.csv"
+_WORK = ".oko-unfinished"  # deleted at the end, so it must be no name of a user's
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Options:
     mirror: bool = False
     """Also train on mirrored images. Never use this for digits or text."""
     folds: int | None = None
-    """How many networks to cross-fit: 5, or 10 for a linear model."""
+    """How many networks to cross-fit: 5, or 10 for a linear model, or 1 for large data."""
     set: Annotated[tuple[str, ...], arg(metavar="NAME=VALUE ...")] = ()
     """Hyperparameters to override, such as `steps=500 learning_rate=0.001`."""
     seed: int = 0
@@ -59,7 +62,9 @@ class Options:
 
 def run(options: Options) -> None:
     out = options.out
-    _check_folder(out, options.overwrite)
+    _check_folder(out, options.overwrite, [Path(s) for s in (options.data, options.test) if s])
+    settings = parse_flags([f"--{setting}" for setting in options.set])
+    check_choices(options.method, options.model, settings)
     print(f"backend: {backend.start()}")
     columns: dict[str, Any] = {"label": options.label, "group": options.group}
     side = image_side(options.model, options.image_size)
@@ -68,8 +73,14 @@ def run(options: Options) -> None:
     if options.test:
         form = data.InputForm.of(dataset)
         test = data.load_test_set(options.test, dataset.class_names, form, **columns)
+    leaks = []
+    if test and (seen := data.seen_in_training(test, dataset.train).sum()):
+        leaks.append(
+            f"{seen:,} of the {len(test):,} test rows repeat a training row or share its group, "
+            "which flatters the test figures."
+        )
+        warnings.warn(leaks[0], stacklevel=1)
 
-    settings = parse_flags([f"--{setting}" for setting in options.set])
     classifier = OkoClassifier(
         options.method,
         model=options.model,
@@ -86,28 +97,40 @@ def run(options: Options) -> None:
         classifier.fit_dataset(dataset, out / _WORK)
         ensemble, prior, assessment = classifier.ensemble_, classifier.prior_, classifier.assess()
         tested = assess_on(test, ensemble, prior) if test else None
+        page = model_page(dataset.name, ensemble, prior, assessment, tested, leaks)
         # The model goes last: until it is there, running the command again continues.
         (out / _TEST).unlink(missing_ok=True)
         _write_rows(out / _HELD_OUT, assessment.audit, dataset.train, ensemble.held_out.rows)
         if test and tested:
             _write_rows(out / _TEST, tested, test, np.arange(len(test)))
-        model_page(dataset.name, ensemble, prior, assessment, tested).write(out / _REPORT)
+        page.write(out / _REPORT)
         classifier.save(out, overwrite=options.overwrite)
         shutil.rmtree(out / _WORK)
     print(format_model(ensemble, prior, assessment, tested))
     print(f"\nWrote {out}. Its report: {out / _REPORT}")
 
 
-def _check_folder(out: Path, overwrite: bool) -> None:
+def _check_folder(out: Path, overwrite: bool, sources: list[Path]) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; a model needs a folder")
-    if (out / saving.FILE).exists():
-        if not overwrite:
-            raise InputError(f"{out} already holds a model; choose another, or pass --overwrite")
-    elif not (out / _WORK).is_dir():
-        for name in (_REPORT, _HELD_OUT, _TEST):
-            if (out / name).exists():
-                raise InputError(f"{out / name} would be replaced; choose another folder")
+    for source in sources:
+        if source.is_dir() and source.resolve() in out.resolve().parents:
+            raise InputError(f"{out} would be read as a class of {source}; choose a folder outside")
+    has_model = (out / saving.FILE).exists()
+    if has_model and not overwrite:
+        raise InputError(f"{out} already holds a model; choose another, or pass --overwrite")
+    for name in (saving.FILE, _REPORT, _HELD_OUT, _TEST):
+        check_output(out / name, True, *sources)
+    used_before = has_model or (out / _WORK).is_dir()
+    for path in (out / _REPORT, out / _HELD_OUT, out / _TEST):
+        if path.exists() and not (used_before and (path.name == _REPORT or _has_our_header(path))):
+            raise InputError(f"{path} would be replaced; move it, or choose another folder")
+
+
+def _has_our_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.readline().strip()
+    return header.startswith(b"id,label,") and header.endswith(b",predicted")
 
 
 def _write_rows(path: Path, audit: Audit, examples: Examples, rows: np.ndarray) -> None:

@@ -4,7 +4,7 @@ from oko_jax.data.examples import Dataset, Examples, PixelRange, fingerprint
 from oko_jax.data.form import InputForm
 from oko_jax.data.labels import encode_labels
 from oko_jax.data.pixels import find_pixel_range, prepare_array
-from oko_jax.data.related import related_rows
+from oko_jax.data.related import related_rows, seen_in_training
 from oko_jax.data.sources import load_dataset, load_test_set
 from oko_jax.data.splits import ALWAYS_TRAIN, assign_folds, split_for_study
 from oko_jax.data.streaming import Batch, iter_inputs, load_inputs
@@ -32,5 +32,6 @@ __all__ = [
     "load_test_set",
     "prepare_array",
     "related_rows",
+    "seen_in_training",
     "split_for_study",
 ]

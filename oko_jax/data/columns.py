@@ -21,7 +21,19 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(name) is not None
 
 
-def find_identifiers(table: Any) -> list[Any]:
+def feature_columns(table: Any) -> Any:
+    """The table without its identifiers, and with numbers typed as numbers."""
+    if len(repeated := table.columns[table.columns.duplicated()]):
+        raise InputError(f"the table has more than one column called {some(repeated.unique())}")
+    table = table.infer_objects()
+    return table.drop(columns=_find_identifiers(table))
+
+
+def column_kinds(table: Any) -> dict[str, str]:
+    return {name: "number" if t.kind in "biuf" else "text" for name, t in table.dtypes.items()}
+
+
+def _find_identifiers(table: Any) -> list[Any]:
     """The columns that name or number rows. In a file sorted by class, they give the label away."""
     found = []
     for name, column in table.items():

@@ -30,6 +30,8 @@ class Examples:
     def __post_init__(self) -> None:
         for name in ("labels", "groups", "ids"):
             values = getattr(self, name)
+            if values is not None and np.ndim(values) != 1:
+                raise InputError(f"{name} need one value a row, not the shape {np.shape(values)}")
             if values is not None and len(values) != len(self.inputs):
                 raise InputError(f"there are {len(self.inputs)} inputs but {len(values)} {name}")
 

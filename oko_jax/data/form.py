@@ -25,10 +25,9 @@ class InputForm:
         inputs = dataset.train.inputs
         if isinstance(inputs, np.ndarray):
             return cls(inputs.shape[1:], dataset.pixel_range)
-        kinds = {
-            name: "number" if t.kind in "biuf" else "text" for name, t in inputs.dtypes.items()
-        }
-        return cls(inputs.shape[1:], columns=kinds)
+        from oko_jax.data.columns import column_kinds  # imports pyarrow, which only tables need
+
+        return cls(inputs.shape[1:], columns=column_kinds(inputs))
 
     @property
     def kind(self) -> str:

@@ -31,14 +31,14 @@ def decode_training_images(
 ) -> tuple[np.ndarray, PixelRange | None]:
     """Images [N, H, W, 1 or 3] and the range of any that have more than 8 bits.
 
-    Images of one size, no larger than `image_size`, keep it. Others are stretched to a square.
+    Images of one size, no larger than `image_size`, keep it. Others are stretched to a square,
+    which is no larger than the largest of them.
     """
     side = image_size or DEFAULT_IMAGE_SIZE
     images = _decode_all(files, (side, side), keep_small=True)
     sizes = {image.shape[:2] for image in images}
     if len(sizes) > 1:
-        side = image_size or max(map(max, sizes))
-        sizes = {(side, side)}
+        sizes = {(max(map(max, sizes)),) * 2}
     shape = (*sizes.pop(), 3 if any(image.ndim == 3 for image in images) else 1)
     pixel_range = _deep_range([image for image in images if image.dtype != np.uint8])
     return _stack(images, shape, pixel_range), pixel_range

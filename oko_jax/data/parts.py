@@ -1,5 +1,6 @@
 """What each reader hands to `load_dataset`: a split as found, not yet checked or decoded."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -29,3 +30,8 @@ Parts = tuple[Part | None, Part | None]
 def group_names(names: Iterable[str]) -> np.ndarray:
     """Text [N], in which a row without a group is a group of its own."""
     return np.array([name or f"(row {row} alone)" for row, name in enumerate(names)], object)
+
+
+def is_alone(group: Any) -> bool:
+    """Whether `group_names` made this name up."""
+    return re.fullmatch(r"\(row \d+ alone\)", str(group)) is not None

@@ -1,10 +1,12 @@
 """Which rows must stay on one side of any split: members of a group, and exact duplicates."""
 
 import hashlib
+from collections.abc import Iterator
 
 import numpy as np
 
 from oko_jax.data.examples import Examples, numeric_rows
+from oko_jax.data.parts import is_alone
 
 
 def related_rows(examples: Examples) -> np.ndarray:
@@ -25,10 +27,26 @@ def related_rows(examples: Examples) -> np.ndarray:
     return np.unique(component[groups], return_inverse=True)[1]
 
 
+def seen_in_training(test: Examples, train: Examples) -> np.ndarray:
+    """Bool [N]: the test rows that repeat a training row, or belong to one of its groups."""
+    rows, seen = numeric_rows(train.inputs), np.zeros(len(test), bool)
+    if not (train.inputs.ndim == 2 and _equal_by_chance(rows)):
+        known = set(_digests(rows))
+        seen |= [digest in known for digest in _digests(numeric_rows(test.inputs))]
+    if train.groups is not None and test.groups is not None:
+        groups = {group for group in set(train.groups) if not is_alone(group)}
+        seen |= [group in groups for group in test.groups]
+    return seen
+
+
+def _digests(rows: np.ndarray) -> Iterator[bytes]:
+    return (hashlib.sha256(row).digest() for row in rows)
+
+
 def _duplicates(examples: Examples) -> np.ndarray:
     rows = numeric_rows(examples.inputs)
     seen: dict[bytes, int] = {}
-    copies = np.array([seen.setdefault(hashlib.sha256(row).digest(), len(seen)) for row in rows])
+    copies = np.array([seen.setdefault(digest, len(seen)) for digest in _digests(rows)])
     if len(seen) < len(rows) and examples.inputs.ndim == 2 and _equal_by_chance(rows):
         return np.arange(len(rows))
     return copies

@@ -21,8 +21,8 @@ def assign_folds(
     Classes are spread evenly, groups and exact duplicates stay together, and every fold's training
     rows hold every class. No fold is empty: with few rows or groups there are fewer than asked.
     """
-    if num_folds < 2:
-        raise InputError(f"need at least 2 folds, got {num_folds}")
+    if not isinstance(num_folds, int | np.integer) or num_folds < 2:
+        raise InputError(f"need at least 2 folds, as a whole number, not {num_folds!r}")
     if not len(examples):
         raise InputError("there are no examples to split")
     rng = np.random.default_rng(seed)

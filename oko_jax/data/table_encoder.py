@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oko_jax.data.columns import find_identifiers, match_columns
+from oko_jax.data.columns import column_kinds, feature_columns, match_columns
 from oko_jax.data.labels import as_text
 from oko_jax.errors import InputError
 
@@ -83,14 +83,16 @@ class TableEncoder:
     columns: Mapping[str, _Numbers | _Categories]
 
     @classmethod
-    def fit(cls, table: Any) -> Self:
+    def fit(cls, table: Any, kinds: Mapping[str, str] | None = None) -> Self:
+        """`kinds`, the whole table's `InputForm.columns`, makes every fold read it alike."""
         if not len(table):
             raise InputError("the table has no rows")
-        features = table.drop(columns=find_identifiers(table)).infer_objects()
+        table = table.rename(columns=str)
+        kinds = kinds or column_kinds(feature_columns(table))
         return cls(
             {
-                str(name): (_Numbers if column.dtype.kind in "biuf" else _Categories).fit(column)
-                for name, column in features.items()
+                name: (_Numbers if kind == "number" else _Categories).fit(table[name])
+                for name, kind in kinds.items()
             }
         )
 

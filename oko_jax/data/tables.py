@@ -9,7 +9,7 @@ import numpy as np
 
 from oko_jax.csv_files import CsvFile, Rows, open_csv
 from oko_jax.csv_files.numbers import is_ambiguous
-from oko_jax.data.columns import find_identifiers, is_id_name, match_columns
+from oko_jax.data.columns import feature_columns, is_id_name, match_columns
 from oko_jax.data.form import InputForm
 from oko_jax.data.image_folders import is_image_name
 from oko_jax.data.parts import Part, group_names
@@ -39,7 +39,7 @@ def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm
         return Part(origin, table_like(rows, form), labels, groups, row_ids(rows))
     features = [name for name in file.names if name not in (label, group)]
     table = _frame({name: _guess_column(rows, name) for name in features})
-    return Part(origin, table.drop(columns=find_identifiers(table)), labels, groups, row_ids(rows))
+    return Part(origin, feature_columns(table), labels, groups, row_ids(rows))
 
 
 def find_path_column(rows: Rows) -> str | None:

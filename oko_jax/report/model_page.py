@@ -1,11 +1,13 @@
 """A trained model's account of itself, as a page and as text."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oko_jax.audit import Audit, curves
+from oko_jax.data.labels import some
 from oko_jax.report.audit_page import add_verdict, audit_page
 from oko_jax.report.audit_text import METRIC_NAMES, class_table, format_range, scores_table, wrap
 from oko_jax.report.figures import plot_reliability
@@ -21,12 +23,19 @@ _CLASSES_IN_A_TERMINAL = 20
 
 
 def model_page(
-    name: str, model: "Ensemble", prior: np.ndarray, assessment: "Assessment", test: Audit | None
+    name: str,
+    model: "Ensemble",
+    prior: np.ndarray,
+    assessment: "Assessment",
+    test: Audit | None,
+    leaks: Sequence[str] = (),
 ) -> Page:
+    """`leaks` are sentences on what the test set shares with the training data."""
+
     def summary(page: Page) -> None:
         page.section("How good it is")
         page.table(_headline_table(assessment.audit, test))
-        page.bullets(_account(model, prior))
+        page.bullets([*leaks, *_account(model, prior)])
         page.table(_recall_table(model, prior, assessment))
 
     page = audit_page(assessment.audit, f"A model of {name}", "Out-of-fold predictions", summary)
@@ -34,7 +43,7 @@ def model_page(
         page.section("The test set")
         add_verdict(page, test)
         page.paragraph(
-            "The whole model, on data that it neither trained nor calibrated on. If the test "
+            f"{' '.join(leaks) or 'The whole model, on data that it never saw.'} If the test "
             "set's class frequencies are not the prior's, that alone shows as miscalibration."
         )
         page.table(scores_table(test))
@@ -72,12 +81,18 @@ def _account(model: "Ensemble", prior: np.ndarray) -> list[str]:
         frequencies = f"{kind}; out-of-fold rows are weighted to match"
     singly = f"the {networks} fold networks one at a time; the model itself averages them"
     subject = singly if networks > 1 else "the model"
-    return [
+    lines = [
         f"Trained on {total:,} examples: {model.design.describe()}.",
         f"Prior: probabilities are for {frequencies}.",
         f"Out-of-fold figures come from {held:,} rows, each predicted by a network and a "
         f"calibration that never saw it. They describe {subject}.",
     ]
+    if len(unseen := np.delete(model.class_names, model.held_out.labels)):
+        lines.append(
+            f"No example of {some(unseen)} could be held out, so the out-of-fold figures leave "
+            "out every mistake on them."
+        )
+    return lines
 
 
 def _headline_table(held_out: Audit, test: Audit | None) -> Table:

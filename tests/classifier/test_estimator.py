@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import flax.linen as nn
@@ -9,7 +10,7 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -149,9 +150,11 @@ def test_a_class_with_one_example_stays_in_training():
     assert np.isnan(classifier.assess().recall_at_train[2])
 
 
-def test_large_data_is_held_out_once():
-    classifier = OkoClassifier(**QUICK).fit(*overlapping_classes(20_000, seed=6))
+def test_large_data_is_held_out_once_unless_folds_are_asked_for():
+    x, y = overlapping_classes(20_000, seed=6)
+    classifier = OkoClassifier(**QUICK | {"folds": None}).fit(x, y)
     assert len(classifier.ensemble_.members) == 1 and classifier.assess().audit.rows == 2000
+    assert len(classifier.set_params(folds=2).fit(x, y).ensemble_.members) == 2
 
 
 def test_a_stopped_fit_takes_up_only_its_own_work(tmp_path, monkeypatch):
@@ -185,6 +188,12 @@ X, Y = overlapping_classes(60, seed=9)
         ({"backbone": "resnet18"}, X, Y, "grey or RGB"),
         ({"settings": {"step": 5}}, X, Y, "did you mean steps"),
         ({"folds": 1}, X, Y, "at least 2 folds"),
+        ({"folds": 2.5}, X, Y, "whole number"),
+        ({"image_size": -1}, X, Y, "image size"),
+        ({}, pd.DataFrame(X, columns=["a", "b", "a"]), Y, "more than one column called 'a'"),
+        ({}, [np.zeros((8 + label, 8)) for label in Y], Y, "differ in shape"),
+        ({}, X, np.array([1, "a", "b"], object)[Y], "mixes numbers and text"),
+        ({}, X, np.array(["a", "a ", "b"])[Y], "two ways"),
     ],
 )
 def test_bad_input_is_named(options, x, y, message):
@@ -212,3 +221,36 @@ def test_a_held_out_row_does_not_count_towards_its_own_prior(fitted):
     expected = held.probs * (counts - np.eye(3)[held.labels])
     assert_allclose(fitted.assess().audit.data.probs, expected / expected.sum(1, keepdims=True))
     assert_allclose(ensemble.held_out_probs(np.ones(3) / 3), held.probs)
+
+
+def test_a_class_that_is_never_held_out_is_not_calibrated_away():
+    x, y = overlapping_classes(3000, seed=10, frequencies=[0.5, 0.5, 0])
+    found = fit_calibration(1.5 * x, y, np.array([1500, 1500, 1]))
+    assert_allclose(found.temperature, 1, atol=0.1)
+    assert_allclose(found.bias, 0, atol=1e-6)
+
+
+def test_a_prior_from_value_counts_is_matched_by_name(fitted):
+    counts = pd.Series(["cow"] * 3 + ["bee"] * 2 + ["ant"]).value_counts()
+    assert_allclose(copy.copy(fitted).set_params(prior=counts).prior_, np.arange(1, 4) / 6)
+
+
+def test_a_grid_search_gives_a_model_that_saves_and_knows_its_width(tmp_path):
+    table = pd.DataFrame(X).assign(id=np.arange(60))
+    search = GridSearchCV(OkoClassifier(**QUICK), {"folds": np.array([2, 3])}, cv=2).fit(table, Y)
+    search.best_estimator_.save(tmp_path)
+    assert search.n_features_in_ == OkoClassifier.load(tmp_path).n_features_in_ == 4
+
+
+def test_rows_without_a_group_stand_alone():
+    groups = [*(np.arange(20) // 2), *[None] * 20, *[np.nan] * 20]
+    assert OkoClassifier(**QUICK).fit(X, Y, groups).assess().audit.group_count == 50
+    with pytest.raises(InputError, match="groups need one value a row"):
+        OkoClassifier(**QUICK).fit(X, Y, np.zeros((60, 2)))
+
+
+def test_every_fold_reads_a_column_as_the_whole_table_does():
+    """Without one of its rows, `rank` would pass for row numbers, and `rooms` for numbers."""
+    table = pd.DataFrame({"rank": [*range(59), 0], "rooms": [*Y[1:], "3+"]})
+    for member in OkoClassifier(**QUICK).fit(table, Y).ensemble_.members:
+        assert list(member.table_encoder.columns) == ["rank", "rooms"]

@@ -13,6 +13,7 @@ from PIL import Image
 from oko_jax import OkoClassifier, metrics
 from oko_jax.cli import main, predict, train
 from oko_jax.report.page import Page
+from oko_jax.training import Trainer
 
 QUICK = ["--model", "linear", "--folds", "2", "--set", "steps=100", "learning_rate=0.02"]
 PROBS = ["prob_<b>ill", "prob_well"]
@@ -49,7 +50,8 @@ def test_the_model_folder_has_the_report_and_predictions_that_audit_reads(folder
     page = (folder / "model" / "report.html").read_text()
     assert "300 rows in 150 groups" in page and "The test set" in page
     assert "&lt;b&gt;ill" in page and "<b>ill" not in page
-    assert not (folder / "model" / "unfinished").exists()
+    assert len(list((folder / "model").iterdir())) == 4
+    assert "of the 500 test rows repeat a training row or share its group" in page
     for name in ("out_of_fold.csv", "test.csv"):
         capsys.readouterr()
         oko("audit", folder / "model" / name, "--json")
@@ -98,6 +100,41 @@ def test_image_folders_of_mixed_files_train_and_predict(tmp_path, monkeypatch):
     assert len(found) == 18 and (found.id.str.split("/").str[0] == found.predicted).all()
 
 
+def test_a_stopped_overwrite_keeps_the_old_model_and_the_users_files(
+    folder, tmp_path, monkeypatch, capsys
+):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    out = shutil.copytree(folder / "model", tmp_path / "model")
+    (out / "unfinished").mkdir()
+    (notes := out / "unfinished" / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in out.glob("*.*")}
+    command = ["train", folder / "train.csv", "--out", out, "--label", "outcome", "--overwrite"]
+    monkeypatch.setattr(train, "model_page", stop)
+    with pytest.raises(SystemExit):
+        oko(*command, *QUICK)
+    assert before == {path: path.read_bytes() for path in before}
+
+    monkeypatch.setattr(train, "model_page", lambda *_: Page("blank"))
+    monkeypatch.setattr(Trainer, "fit", stop)  # both networks were kept
+    oko(*command, *QUICK)
+    assert notes.exists() and not (out / "test.csv").exists()
+
+    shutil.copy(folder / "new.csv", out / "test.csv")
+    with pytest.raises(SystemExit):
+        oko(*command, *QUICK)
+    assert "test.csv would be replaced" in capsys.readouterr().err
+
+
+def test_the_account_names_a_class_that_was_never_held_out(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(train, "model_page", lambda *_: Page("blank"))
+    table = pd.read_csv(folder / "train.csv").assign(label=["rare", *["common"] * 299])
+    table.to_csv(tmp_path / "t.csv", index=False)
+    oko("train", tmp_path / "t.csv", "--out", tmp_path / "model", *QUICK)
+    assert "No example of 'rare' could be held out" in capsys.readouterr().out
+
+
 def test_a_model_in_the_first_format_still_opens():
     saved = Path(__file__).with_name("model_format_1")
     rows = pd.read_csv(saved / "rows.csv")
@@ -115,6 +152,9 @@ def test_a_model_in_the_first_format_still_opens():
         ("train train.csv --out other --label outcome --test some/where.csv", "where.csv"),
         ("train train.csv --out other --label outcome --prior 1 2 3", "2 classes"),
         ("train train.csv --out train.csv", "is a file"),
+        ("train . --out deep/model", "would be read as a class"),
+        ("train model/test.csv --out model --overwrite", "is an input"),
+        ("train not/read/yet --out other --set step=5", "did you mean steps"),
         ("predict . new.csv --out p.csv", "no finished model"),
         ("predict model model/test.csv --out p.csv", "lacks columns"),
         ("predict model new.csv --out new.csv --overwrite", "is an input"),

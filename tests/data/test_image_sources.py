@@ -165,3 +165,10 @@ def test_manifests(folder):
 def test_an_unlabelled_pool_leaves_the_test_folder_alone(folder):
     root = folder("train/a/1.png", "test/a/2.png")
     assert load_inputs(root, InputForm((4, 4, 3))).ids.tolist() == ["train/a/1.png"]
+
+
+def test_small_images_of_mixed_sizes_are_not_blown_up_to_the_limit(tmp_path):
+    for name, size in (("a", (28, 30)), ("b", (26, 28))):
+        (tmp_path / name).mkdir()
+        Image.new("L", size).save(tmp_path / name / "glyph.png")
+    assert load_dataset(tmp_path, image_size=224).train.inputs.shape == (2, 30, 30, 1)
