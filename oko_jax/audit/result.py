@@ -14,6 +14,7 @@ from oko_jax.audit.findings import Finding, design_effect, examine
 from oko_jax.audit.verdict import Verdict, judge
 from oko_jax.errors import InputError
 from oko_jax.metrics import inputs
+from oko_jax.metrics.binned import wilson
 from oko_jax.metrics.forecasts import Forecasts, forecasts
 from oko_jax.metrics.scores import row_nll_from_logits
 
@@ -140,6 +141,7 @@ def audit(
     resampling: dict[str, Any] = {"groups": data.groups, "seed": seed, **weighted}
     measures = ("accuracy", "overconfidence", "ece", "nll", "brier")
     intervals = metrics.bootstrap(*pair, measures, **resampling)
+    intervals["accuracy"] = _at_least_wilson(intervals["accuracy"], data)
     ruled_out = arrays.take_columns(*pair) < inputs.PROBABILITY_FLOOR
     exact_nll = _exact_nll(scores, data, resampling) if ruled_out.any() else None
     if exact_nll:
@@ -175,6 +177,14 @@ def audit(
         nll_is_floored=exact_nll is None,
         seed=seed,
     )
+
+
+def _at_least_wilson(accuracy: metrics.Interval, data: Labelled) -> metrics.Interval:
+    """Resampling rows that are all right would call an accuracy of 100% certain."""
+    weights = data.weights
+    size = len(data.labels) if weights is None else weights.sum() ** 2 / (weights**2).sum()
+    low, high = map(float, wilson(min(accuracy.estimate, 1), size))
+    return accuracy._replace(low=min(accuracy.low, low), high=max(accuracy.high, high))
 
 
 def _labelled(scores: inputs.Scores, labels: Any, sample_weight: Any, groups: Any) -> Labelled:

@@ -1,5 +1,6 @@
 """How good a fitted model is, from the rows that each of its networks never saw."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,11 @@ from oko_jax import metrics
 from oko_jax.audit import Audit, audit
 from oko_jax.classifier.ensemble import Ensemble
 from oko_jax.data import Examples
+
+# The folds' networks share training rows, so their errors go together, which resampling rows
+# misses. This restored 95% coverage in simulations.
+_WIDENING = 1.2
+_RANGES = {"accuracy": (0, 1), "ece": (0, 1), "brier": (0, 2), "nll": (0, np.inf)}
 
 
 class Assessment(NamedTuple):
@@ -27,6 +33,9 @@ def assess(ensemble: Ensemble, prior: np.ndarray) -> Assessment:
         sample_weight=None if np.allclose(weights, 1) else weights / weights.mean(),
         groups=held.units if related else None,
     )
+    if len(ensemble.members) > 1:
+        widened = {name: _widen(name, each) for name, each in result.intervals.items()}
+        result = replace(result, intervals=widened)
     both = ensemble.held_out_probs(counts / counts.sum()), held.probs
     recalls = (metrics.per_class_recall(probs, held.labels) for probs in both)
     return Assessment(result, *recalls)
@@ -41,3 +50,9 @@ def assess_on(test: Examples, ensemble: Ensemble, prior: np.ndarray) -> Audit:
         class_names=ensemble.class_names,
         groups=test.groups if several else None,
     )
+
+
+def _widen(name: str, interval: metrics.Interval) -> metrics.Interval:
+    estimate, *ends = interval
+    wider = estimate + _WIDENING * (np.array(ends) - estimate)
+    return metrics.Interval(estimate, *np.clip(wider, *_RANGES.get(name, (-1, 1))).tolist())

@@ -21,6 +21,7 @@ def find_pixel_range(array: Any, *, origin: str = "the inputs") -> PixelRange | 
     """
     images = _checked(array, origin)
     if images.ndim == 2:
+        _check_variation_survives(images, origin)
         return None
     low, high = images.min(), images.max()
     for full in (1, 255):
@@ -134,3 +135,17 @@ def _check_detail_survives(images: np.ndarray, scale: PixelRange, origin: str) -
                 f"lie between {before[0]:g} and {before[-1]:g}, so 8 bits would lose them; clip "
                 "the outliers, take logarithms, or flatten the images to features"
             )
+
+
+def _check_variation_survives(features: np.ndarray, origin: str) -> None:
+    """Refuse features, such as timestamps, whose offset leaves float32 no digits for the rest."""
+    low, high = features.min(axis=0).astype(float), features.max(axis=0).astype(float)
+    relative = (high - low) / np.abs(high).clip(min=1e-30)
+    # Below the lower bound it is a constant with rounding error.
+    lost = (relative > 1e-12) & (relative < 1e-5) & (features.dtype.itemsize > 4)
+    if lost.any():
+        column = lost.argmax()
+        raise InputError(
+            f"{origin}: feature {column} varies by only {high[column] - low[column]:g} around "
+            f"{high[column]:g}, which float32 would lose; subtract that offset, or give a table"
+        )

@@ -127,7 +127,7 @@ def reliability_curve(
     size = occupied
     if event.weights is not None:
         size = occupied**2 / sum_by(index, event.weights**2, bins)
-    return ReliabilityCurve(edges, counts, confidence, accuracy, *_wilson(accuracy, size))
+    return ReliabilityCurve(edges, counts, confidence, accuracy, *wilson(accuracy, size))
 
 
 def bin_index(probability: Array, weights: Array | None, bins: int, strategy: str) -> Array:
@@ -181,7 +181,8 @@ def _mass_edges(probability: Array, weights: Array | None, bins: int) -> Array:
     return probability[order[xp.searchsorted(reached, reached[-1] * (1 - rounding) * steps / bins)]]
 
 
-def _wilson(share: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def wilson(share: Any, size: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% interval of a proportion."""
     pull = _BAND_Z**2 / size
     centre = (share + pull / 2) / (1 + pull)
     radius = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)

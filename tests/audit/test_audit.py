@@ -150,3 +150,9 @@ def test_utility_errors_stand_beside_those_of_a_calibrated_model():
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         audit([[0.6, 0.4], [0.3, 0.7]], [0, 1], **options)
+
+
+def test_twenty_right_answers_do_not_prove_perfect_accuracy():
+    labels = np.arange(20) % 2
+    accuracy = audit(0.1 + 0.8 * np.eye(2)[labels], labels).intervals["accuracy"]
+    assert accuracy == pytest.approx((1, 20 / (20 + 1.96**2), 1), abs=1e-4)

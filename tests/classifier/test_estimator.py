@@ -180,6 +180,7 @@ X, Y = overlapping_classes(60, seed=9)
     [
         ({}, X, np.zeros(60), "only one class"),
         ({}, X, X[:, 0], "measurements"),
+        ({}, X + 1e9, Y, "feature 0 varies by only"),
         ({}, X, Y[1:], "60 inputs but 59 labels"),
         ({}, np.where(X > 3, np.nan, X), Y, "NaN"),
         ({"prior": [0.5, 0.5]}, X, Y, "prior"),
