@@ -119,7 +119,8 @@ def test_logits_are_shrunk_on_ample_data_until_a_temperature_is_fitted(classes):
     )
     risk = jax.jit(lambda scale: losses.oko_hard(scale * bayes[members], labels[members[:, 0]]))
     best = min(np.arange(0.2, 1, 0.02), key=lambda scale: risk(scale).mean())
-    assert 0.3 < best < 0.55
+    barely_separated = (2 * classes - 3) / (3 * classes - 3)  # the optimum as the gap vanishes
+    assert barely_separated - 0.08 < best < barely_separated + 0.02
 
     logits = best * bayes
     fitted = calibrators.fit("ts", labels=labels[::2], logits=logits[::2])
