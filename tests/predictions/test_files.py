@@ -124,7 +124,7 @@ HEAD = "label,prob_a,prob_b\na,.5,.5\n\n"
         ({"probs": np.ones((2, 2, 2)), "labels": [0, 1]}, {}, r"p\.npz.*\(2, 2, 2\)"),
         ({"probs": PROBS, "labels": LABELS, "class_names": ["a"]}, {}, "1 class_names"),
         ({"probs": PROBS, "logits": np.zeros((3, 2)), "labels": LABELS}, {}, "they differ"),
-        ({"probs": np.array([{}]), "labels": [0]}, {}, "not a readable"),
+        ({"probs": np.array([{}]), "labels": [0]}, {}, "holds pickled"),
         ({"output": PROBS, "labels": LABELS}, {}, "it has 'output'"),
     ],
 )
