@@ -192,7 +192,7 @@ def _digits_sources() -> Iterator[Source]:
     in_training = np.arange(len(digits.train)) % 6 == 0
     train, test = digits.train.take(in_training), digits.train.take(~in_training)
     models = {
-        "digits-logistic": LogisticRegression(C=1000, max_iter=1000),
+        "digits-logistic": LogisticRegression(max_iter=1000),
         "digits-forest": RandomForestClassifier(random_state=0),
     }
 
@@ -203,6 +203,7 @@ def _digits_sources() -> Iterator[Source]:
             name, scores, test.labels, digits.class_names, load_classifier=lambda: classifier
         )
 
-    flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1) / 255)
+    # Large inputs weaken the logistic model's penalty, which makes it overconfident.
+    flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1) / 8)
     for name, model in models.items():
         yield source(name, make_pipeline(flatten, model).fit(train.inputs, train.labels))

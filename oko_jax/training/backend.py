@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from oko_jax.errors import InputError
 from oko_jax.hardware import find_accelerator
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,14 @@ def keep_freed_memory() -> None:
     """Make glibc reuse large blocks.
 
     XLA's CPU backend allocates its scratch space anew at every step. Past 32 MB glibc maps fresh
-    pages each time, and faulting them in takes as long as the step.
+    pages each time, and faulting them in takes as long as the step. Only the main thread can keep
+    blocks of any size, so steps are run on it.
     """
     if platform.libc_ver()[0] == "glibc" and not find_accelerator():
         mallopt = ctypes.CDLL("libc.so.6").mallopt
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def is_first_host() -> bool:
