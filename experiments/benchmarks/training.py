@@ -22,18 +22,14 @@ _SIZE = 100
 _POOL = 60  # six images of each digit
 
 
-def main(
-    dataset: str = "mnist", seeds: tuple[int, ...] = (0, 1, 2, 3, 4), tuned: bool = True
-) -> None:
+def main(dataset: str = "mnist", seeds: tuple[int, ...] = (0, 1, 2, 3, 4)) -> None:
     """Time whole runs, then single steps.
 
     Args:
         dataset: MNIST, by its TFDS name or as a file.
         seeds: a run of each contender for each.
-        tuned: give all three the allocator settings that this project's commands use.
     """
-    if tuned:
-        backend.keep_freed_memory()
+    backend.keep_freed_memory()  # it speeds the peers up too
     print(f"backend: {backend.describe()}\n")
     pool, _, test = data.split_for_study(data.load_dataset(dataset))
     config = make_config("paper", pool.inputs, 10, _SIZE)
