@@ -17,7 +17,7 @@ from oko_jax.training import Config, MethodChoice, Trainer
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.model import evaluate, flatten, unflatten
 from oko_jax.training.progress import Progress
-from oko_jax.training.provenance import code_fingerprint, digest
+from oko_jax.training.provenance import digest
 
 # With this many rows, and enough of every class in a tenth of them, one held-out tenth will do.
 _LARGE = 20_000
@@ -140,5 +140,5 @@ def _identity(examples: Examples, design: Design, folds: np.ndarray, seed: int) 
     """Unfinished work is taken up only by a call that would have done the same."""
     weights = [float(array.sum()) for array in flatten(design.backbone_variables).values()]
     network = [design.config.settings(), design.backbone, design.fine_tune, design.own_encoder]
-    method = [code_fingerprint(design.method.factory), design.method.settings]
+    method = [design.method.code, design.method.settings]
     return digest([data.fingerprint(examples), folds.tolist(), seed, network, method, weights])
