@@ -8,7 +8,8 @@ from experiments.benchmarks.classifier.scoring import scores
 from experiments.benchmarks.timing import print_markdown
 from oko_jax import OkoClassifier, data, metrics
 
-_TRAIN_ROWS, _TEST_ROWS = 400, 5000
+# More test rows would ask for more of the commonest class than the validation split holds.
+_TRAIN_ROWS, _TEST_ROWS = 400, 4000
 _REPORTED = ("accuracy", "nll", "brier")
 
 
