@@ -14,6 +14,11 @@ class DivergenceError(InputError):
     """Training reached a loss or weights that are not finite."""
 
 
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Show a command's warnings and mendable errors as plain lines, without tracebacks."""

@@ -7,14 +7,16 @@ from typing import Any, get_args, get_type_hints
 
 import flax.linen as nn
 
+from oko_jax import open_set
 from oko_jax.data import Dataset
 from oko_jax.errors import InputError
 from oko_jax.models import pretrained
-from oko_jax.training import Config, MethodChoice, choose_method, make_config
+from oko_jax.training import METHODS, Config, MethodChoice, choose_method, make_config
 from oko_jax.training.model import frozen
 from oko_jax.training.recipes import features_config, fine_tuning_config
 from oko_jax.training.settings import check_known
 
+ALL_METHODS = {**METHODS, **open_set.METHODS}
 MODELS = ("auto", "pretrained", *get_args(get_type_hints(Config)["model"]))
 # Grey images up to this side are glyphs or thumbnails, which a small network learns better.
 _SMALL_SIDE = 64

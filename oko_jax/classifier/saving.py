@@ -8,7 +8,7 @@ import numpy as np
 
 from oko_jax import storage
 from oko_jax.classifier.calibration import Calibration
-from oko_jax.classifier.design import Design
+from oko_jax.classifier.design import ALL_METHODS, Design
 from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member
 from oko_jax.data import InputForm, TableEncoder
 from oko_jax.errors import InputError
@@ -85,7 +85,7 @@ def _rebuild(
         backbone = Backbone(tuple(stages), bottleneck, side)
     design = Design(
         method_spec=fields["method"],
-        method=saved_method(fields["method"], fields["method_settings"], method, path),
+        method=saved_method(fields["method"], fields["method_settings"], method, path, ALL_METHODS),
         config=Config().override(**fields["config"]),
         own_encoder=encoder,
         backbone=backbone,

@@ -18,6 +18,7 @@ class Augmentation:
 
     mirror: bool = False  # left to right, half the time
     crop: int = 0  # whole-pixel shift, the same as padding with the edge and cropping
+    reflect: bool = False  # fill gaps with the image's reflection instead of its edge
     shift: float = 0.0  # as a share of the side
     rotate: float = 0.0  # in degrees
     zoom: float = 0.0  # log scale, drawn apart for height and width
@@ -50,7 +51,7 @@ class Augmentation:
             if size:
                 warp = size * _smooth_field(knots, height, width)
                 y, x = y + height * warp[0], x + width * warp[1]
-        image = _resample(image, y, x)
+        image = self._resample(image, y, x)
         if self.gamma:
             image = 255 * (jnp.maximum(image, 0) / 255) ** jnp.exp(self.gamma * tone)
         return image
@@ -73,6 +74,16 @@ class Augmentation:
     def _whole_pixels(self, draw: jax.Array) -> jax.Array:
         return jnp.clip(jnp.round(draw * (self.crop + 0.5)), -self.crop, self.crop)
 
+    def _resample(self, image: jax.Array, y: jax.Array, x: jax.Array) -> jax.Array:
+        # Flips and crops land on whole pixels, which need no blending.
+        blend = any((self.shift, self.rotate, self.zoom, self.shear, self.elastic, self.bend))
+        mode = "mirror" if self.reflect else "nearest"
+
+        def sample(channel: jax.Array) -> jax.Array:
+            return jax.scipy.ndimage.map_coordinates(channel, [y, x], order=int(blend), mode=mode)
+
+        return jax.vmap(sample, in_axes=2, out_axes=2)(image)
+
 
 def _smooth_field(knots: jax.Array, height: int, width: int) -> jax.Array:
     """[2, H, W] displacements of even variance, blended from two square grids of knots."""
@@ -84,13 +95,6 @@ def _smooth_field(knots: jax.Array, height: int, width: int) -> jax.Array:
         return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
     return blend(height) @ knots.reshape(2, count, count) @ blend(width).T
-
-
-def _resample(image: jax.Array, y: jax.Array, x: jax.Array) -> jax.Array:
-    def sample(channel: jax.Array) -> jax.Array:
-        return jax.scipy.ndimage.map_coordinates(channel, [y, x], order=1, mode="nearest")
-
-    return jax.vmap(sample, in_axes=2, out_axes=2)(image)
 
 
 def _thicken(image: jax.Array, amount: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ from oko_jax.models.cnn import CNN
 from oko_jax.models.heads import OddClassHead, SetHead, SetHeadWithOddClass
 from oko_jax.models.mlp import MLP
 from oko_jax.models.resnet import ResNet, resnet18, resnet34
+from oko_jax.models.wide_resnet import WideResNet
 
 __all__ = [
     "CNN",
@@ -14,6 +15,7 @@ __all__ = [
     "ResNet",
     "SetHead",
     "SetHeadWithOddClass",
+    "WideResNet",
     "resnet18",
     "resnet34",
 ]

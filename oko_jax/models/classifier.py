@@ -1,6 +1,7 @@
 """An encoder and a head, with the input scaling that they were trained under."""
 
 import inspect
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,6 +9,12 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 _LARGEST_Z = 10
+
+
+def scale(inputs: Any, mean: Any, std: Any) -> Any:
+    scaled = (inputs.astype(jnp.float32) - mean) / std
+    # A feature that barely varied in training would swamp the rest.
+    return scaled.clip(-_LARGEST_Z, _LARGEST_Z) if inputs.ndim == 2 else scaled
 
 
 class Classifier(nn.Module):
@@ -20,12 +27,16 @@ class Classifier(nn.Module):
     def encode(self, inputs: jax.Array, train: bool, dtype: DTypeLike = jnp.float32) -> jax.Array:
         mean = self.variable("scaling", "mean", jnp.zeros, inputs.shape[-1:])
         std = self.variable("scaling", "std", jnp.ones, inputs.shape[-1:])
-        scaled = (inputs.astype(jnp.float32) - mean.value) / std.value
-        if inputs.ndim == 2:  # a feature that barely varied in training would swamp the rest
-            scaled = scaled.clip(-_LARGEST_Z, _LARGEST_Z)
+        scaled = scale(inputs, mean.value, std.value)
         has_modes = "train" in inspect.signature(self.encoder.__call__).parameters
         features = self.encoder(scaled.astype(dtype), **({"train": train} if has_modes else {}))
         return features.reshape(len(inputs), -1).astype(jnp.float32)
 
-    def __call__(self, inputs: jax.Array) -> jax.Array:
-        return self.head(self.encode(inputs, train=False), train=False)
+    def __call__(self, inputs: jax.Array, dtype: DTypeLike = jnp.float32) -> Any:
+        return self.features_and_outputs(inputs, dtype)[1]
+
+    def features_and_outputs(
+        self, inputs: jax.Array, dtype: DTypeLike = jnp.float32
+    ) -> tuple[jax.Array, Any]:
+        features = self.encode(inputs, train=False, dtype=dtype)
+        return features, self.head(features, train=False)

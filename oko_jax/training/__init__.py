@@ -1,6 +1,7 @@
 """One trainer for every method. A method is a record; a recipe gives the `Config`."""
 
 from oko_jax.training.config import Config
+from oko_jax.training.job import Job, Pause
 from oko_jax.training.method import Batch, Draw, Method, Task
 from oko_jax.training.model import Model
 from oko_jax.training.recipes import RECIPES, make_config
@@ -13,9 +14,11 @@ __all__ = [
     "Batch",
     "Config",
     "Draw",
+    "Job",
     "Method",
     "MethodChoice",
     "Model",
+    "Pause",
     "Task",
     "Trainer",
     "choose_method",

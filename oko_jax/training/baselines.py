@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from oko_jax import losses, sampling
-from oko_jax.errors import InputError
+from oko_jax.errors import require
 from oko_jax.sampling import ClassIndex
 from oko_jax.training.method import Batch, Draw, Method, Task
 
@@ -39,7 +39,7 @@ def weighted(task: Task) -> Method:
 
 def focal(task: Task, *, focal_gamma: float = 2.0) -> Method:
     """Focal loss, with no class weights."""
-    _require(focal_gamma >= 0, f"focal_gamma must be at least 0: {focal_gamma}")
+    require(focal_gamma >= 0, f"focal_gamma must be at least 0: {focal_gamma}")
     return replace(
         vanilla(task), loss=lambda batch: losses.focal(batch.logits(), batch.labels, focal_gamma)
     )
@@ -47,7 +47,7 @@ def focal(task: Task, *, focal_gamma: float = 2.0) -> Method:
 
 def mixup(task: Task, *, mixup_alpha: float = 0.2) -> Method:
     """Blends each example, and its label, with the one before it in the shuffled batch."""
-    _require(mixup_alpha > 0, f"mixup_alpha must be above 0: {mixup_alpha}")
+    require(mixup_alpha > 0, f"mixup_alpha must be above 0: {mixup_alpha}")
 
     def loss(batch: Batch) -> jax.Array:
         share = jax.random.beta(batch.key, mixup_alpha, mixup_alpha)
@@ -75,17 +75,12 @@ def balanced_smoothing(task: Task, *, smoothing: float = 0.1) -> Method:
 
 def balanced_ts(task: Task, *, temperature: float = 2.0) -> Method:
     """Batch balancing, with logits divided by a fixed temperature."""
-    _require(temperature > 0, f"temperature must be above 0: {temperature}")
+    require(temperature > 0, f"temperature must be above 0: {temperature}")
     return replace(balanced(task), predict=partial(jnp.multiply, 1 / temperature))
 
 
 def _smoothed(method: Method, share: float) -> Method:
-    _require(0 <= share < 1, f"smoothing must be at least 0 and below 1: {share}")
+    require(0 <= share < 1, f"smoothing must be at least 0 and below 1: {share}")
     return replace(
         method, loss=lambda batch: losses.cross_entropy(batch.logits(), batch.labels, share)
     )
-
-
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise InputError(message)

@@ -46,7 +46,12 @@ def place(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
-def share_out(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+def on_one_device(tree: Any) -> Any:
+    """Arrays that are alike on every device, for a program that runs on just one."""
+    return tree if axis_name() is None else jax.device_get(tree)
+
+
+def share_out(function: Callable[..., Any], *arrays: jax.Array) -> Any:
     """Inside a step: apply `function` to this device's share of the rows, and gather the results.
 
     Rows that do not divide evenly are topped up with the first ones, whose results are dropped.
@@ -57,7 +62,7 @@ def share_out(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Arr
     share = -(-count // jax.device_count())
     rows = (jax.lax.axis_index(_AXIS) * share + jnp.arange(share)) % count
     result = function(*(array[rows] for array in arrays))
-    return jax.lax.all_gather(result, _AXIS, tiled=True)[:count]
+    return jax.tree.map(lambda part: jax.lax.all_gather(part, _AXIS, tiled=True)[:count], result)
 
 
 def average(tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a training method is: a sampler and a loss, and optionally a head and a prediction rule."""
+"""What a training method is: a sampler and a loss, and whatever else it needs of the trainer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from oko_jax.data.augment import Augmentation
 from oko_jax.models import Classifier
 from oko_jax.sampling import ClassIndex
+from oko_jax.training.config import Config
 from oko_jax.training.devices import share_out
+from oko_jax.training.job import Memory, Pause
 
 
 class Task(NamedTuple):
@@ -19,6 +20,8 @@ class Task(NamedTuple):
 
     num_classes: int
     batch_size: int
+    steps: int = 1
+    epochs: int = 1
 
 
 class Draw(NamedTuple):
@@ -28,6 +31,11 @@ class Draw(NamedTuple):
     info: Any = None  # any arrays that the loss needs from the sampler
 
 
+class Unlabelled(NamedTuple):
+    inputs: jax.Array  # [U, ...], raw
+    rows: jax.Array  # [U] positions in the unlabelled pool
+
+
 @dataclass(frozen=True)
 class Batch:
     """What a loss sees: the step's whole batch, however many devices share the work."""
@@ -35,10 +43,12 @@ class Batch:
     inputs: jax.Array  # [N, ...], raw
     labels: jax.Array  # [N]
     info: Any
+    unlabelled: Unlabelled | None
+    memory: Memory  # what the loss assigns to it is there at the next step
     key: jax.Array  # new at every step, and the same on every device
     step: jax.Array
     network: Classifier  # bound to the weights that are being differentiated
-    augmentation: Augmentation
+    config: Config
     augment_key: jax.Array
     dtype: Any
 
@@ -58,12 +68,19 @@ class Batch:
     def augmented(self) -> jax.Array:
         return self._map_augmented(lambda inputs: inputs)
 
+    def observe(self, inputs: jax.Array, variables: Any = None) -> Any:
+        """The head's outputs as at test time, with no gradient; optionally of other weights."""
+        variables = jax.lax.stop_gradient(variables or self.network.variables)
+        network = self.network.unbind()[0]
+        return share_out(lambda rows: network.apply(variables, rows, self.dtype), inputs)
+
     def _encode(self, inputs: jax.Array) -> jax.Array:
         return self.network.encode(inputs, train=True, dtype=self.dtype)
 
     def _map_augmented(self, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        draws = self.augmentation.draw(self.augment_key, len(self.inputs))
-        return share_out(lambda *rows: function(self.augmentation.apply(*rows)), draws, self.inputs)
+        augmentation = self.config.augmentation
+        draws = augmentation.draw(self.augment_key, len(self.inputs))
+        return share_out(lambda *rows: function(augmentation.apply(*rows)), draws, self.inputs)
 
 
 @dataclass(frozen=True)
@@ -74,12 +91,18 @@ class Method:
         sample: (key, step, index) -> Draw. The key is the run's: fold the step into it.
         loss: batch -> losses, which the trainer averages.
         head: called as `head(features, train=...)`; `SetHead(num_classes)` by default.
-        predict: turns the trained network's logits into the method's.
+        predict: turns the trained head's outputs into the method's logits.
         draws_pairs: whether to warn about classes that have a single example.
+        sample_unlabelled: (key, step, pool size, memory) -> positions in the unlabelled pool.
+        remember: the memory that training starts with: arrays, whose shapes never change.
+        between_epochs: returns the pause with another memory or model, to go on from.
     """
 
     sample: Callable[[jax.Array, jax.Array, ClassIndex], Draw]
     loss: Callable[[Batch], jax.Array]
     head: nn.Module | None = None
-    predict: Callable[[jax.Array], jax.Array] = jnp.asarray
+    predict: Callable[[Any], jax.Array] = jnp.asarray
     draws_pairs: bool = False
+    sample_unlabelled: Callable[[jax.Array, jax.Array, int, Memory], jax.Array] | None = None
+    remember: Callable[[Pause], Memory] | None = None
+    between_epochs: Callable[[Pause], Pause] | None = None

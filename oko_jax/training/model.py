@@ -27,6 +27,9 @@ def make_encoder(config: Config) -> nn.Module:
             return models.resnet18(batch_norm=config.batch_norm)
         case "resnet34":
             return models.resnet34(batch_norm=config.batch_norm)
+        case "wrn28-2":
+            # A short run's batch statistics must forget their start sooner.
+            return models.WideResNet(momentum=float(np.clip(1 - 50 / config.steps, 0.9, 0.999)))
         case "mlp":
             return models.MLP(dropout=config.dropout, noise=config.noise)
         case "linear":
@@ -51,13 +54,20 @@ class Model:
     network: models.Classifier
     variables: dict[str, Any]
     input_shape: tuple[int, ...]
-    predict: Callable[[jax.Array], jax.Array]
+    predict: Callable[[Any], jax.Array]
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         """[N, ...] raw inputs -> [N, C] float32 logits, in evaluation mode and full precision."""
+        return evaluate(self.network, self.variables, self._checked(inputs), self.predict)
+
+    def read(self, inputs: np.ndarray, reader: Callable[[jax.Array, Any], Any]) -> Any:
+        """Whatever rows `reader` makes of the features and the head's outputs."""
+        return evaluate(self.network, self.variables, self._checked(inputs), reader, features=True)
+
+    def _checked(self, inputs: np.ndarray) -> np.ndarray:
         if inputs.shape[1:] != self.input_shape or not len(inputs):
             raise InputError(f"the model takes rows of shape {self.input_shape}: {inputs.shape}")
-        return evaluate(self.network, self.variables, inputs, self.predict)
+        return inputs
 
 
 def flatten(tree: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -73,9 +83,10 @@ def evaluate(
     network: nn.Module,
     variables: Any,
     inputs: np.ndarray,
-    finish: Callable[[jax.Array], jax.Array] = jnp.asarray,
+    finish: Callable[..., Any] = jnp.asarray,
     on_progress: Callable[[int], None] = lambda rows: None,
-) -> np.ndarray:
+    features: bool = False,
+) -> Any:
     """Apply a network in blocks of one size, so that it compiles once for any number of rows."""
     on_cpu = jax.default_backend() == "cpu"
     # A network that enlarges its images says so, since that is what fills the memory.
@@ -84,14 +95,18 @@ def evaluate(
     variables, results = jax.device_put(variables), []
     for start in range(0, len(inputs), size):
         block = inputs[np.arange(start, start + size).clip(max=len(inputs) - 1)]
-        results.append(_forward(network, finish, variables, block))
+        results.append(_forward(network, finish, features, variables, block))
         if len(results) > 1:  # waiting for the block before keeps the device busy
-            results[-2] = np.array(results[-2])
+            results[-2] = jax.tree.map(np.array, results[-2])
             on_progress(start)
-    return np.concatenate(results)[: len(inputs)]
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(inputs)], *results)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _forward(network: nn.Module, finish: Any, variables: Any, inputs: np.ndarray) -> Any:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _forward(
+    network: nn.Module, finish: Any, features: bool, variables: Any, inputs: np.ndarray
+) -> Any:
     with jax.default_matmul_precision("float32"):
+        if features:
+            return finish(*network.apply(variables, inputs, method="features_and_outputs"))
         return finish(network.apply(variables, inputs))

@@ -51,9 +51,9 @@ _SMALLEST_WITH_STROKES = 16  # in smaller images, a line one pixel thinner is go
 
 
 def recognise(dataset_name: str) -> str | None:
-    """Which of the paper's data sets a name or path stands for, if any."""
+    """Which of the papers' data sets a name or path stands for, if any."""
     name = re.sub(r"[^a-z0-9]", "", Path(dataset_name).name.lower())
-    known = ("fashion_mnist", "cifar100", "cifar10", "mnist")
+    known = ("fashion_mnist", "cifar100", "cifar10", "mnist", "svhn", "tiny_imagenet")
     return next((key for key in known if key.replace("_", "") in name), None)
 
 

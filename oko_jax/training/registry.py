@@ -13,7 +13,8 @@ from oko_jax.training.method import Method, Task
 from oko_jax.training.provenance import code_fingerprint
 from oko_jax.training.settings import check_known, convert
 
-METHODS: dict[str, Callable[..., Method]] = {
+Methods = Mapping[str, Callable[..., Method]]
+METHODS: Methods = {
     "oko": odd_k_out.oko,
     "oko-pooled": odd_k_out.oko_pooled,
     "vanilla": baselines.vanilla,
@@ -51,7 +52,9 @@ class MethodChoice:
         return hash((self.factory, repr(self.settings)))
 
 
-def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> MethodChoice:
+def choose_method(
+    spec: str, overrides: Mapping[str, Any] | None = None, methods: Methods = METHODS
+) -> MethodChoice:
     """Read `name` or `module:function`, optionally followed by `@setting=value,...`.
 
     A setting is the method's own if it has one of that name, and otherwise the config's.
@@ -59,7 +62,7 @@ def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> Meth
     method has no use for are passed over.
     """
     name, _, listed = spec.partition("@")
-    factory = _find(name)
+    factory = _find(name, methods)
     pairs = (item.partition("=") for item in listed.split(",") if item)
     own = {key.replace("-", "_"): value for key, _, value in pairs}
     parameters, config_names = method_parameters(factory), Config().settings()
@@ -77,13 +80,13 @@ def choose_method(spec: str, overrides: Mapping[str, Any] | None = None) -> Meth
 
 
 def saved_method(
-    spec: str, settings: Mapping[str, Any], own: str | None, origin: object
+    spec: str, settings: Mapping[str, Any], own: str | None, origin: object, methods: Methods
 ) -> MethodChoice:
     """The method of a saved model. Files never choose code to run: the user names their `own`."""
     name = spec.partition("@")[0]
-    if own is None and name not in METHODS:
+    if own is None and name not in methods:
         raise InputError(f"{origin} needs the method {name}; name it as `method` to allow that")
-    return choose_method(own or name, settings)
+    return choose_method(own or name, settings, methods)
 
 
 def method_parameters(factory: Callable[..., Method]) -> dict[str, inspect.Parameter]:
@@ -107,13 +110,13 @@ def _kind(parameter: inspect.Parameter) -> Any:
     return type(default) if isinstance(default, bool | float | str) else Any
 
 
-def _find(name: str) -> Callable[..., Method]:
-    if name in METHODS:
-        return METHODS[name]
+def _find(name: str, methods: Methods) -> Callable[..., Method]:
+    if name in methods:
+        return methods[name]
     module, _, function = name.partition(":")
     if not (module and function):
         raise InputError(
-            f"no method is called {name!r}; choose from {', '.join(METHODS)}, "
+            f"no method is called {name!r}; choose from {', '.join(methods)}, "
             "or name your own as module:function"
         )
     if module.endswith(".py") or module.startswith(".") or "/" in module:

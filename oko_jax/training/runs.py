@@ -19,7 +19,7 @@ from oko_jax.data import Examples
 from oko_jax.errors import DivergenceError, InputError
 from oko_jax.training.config import Config
 from oko_jax.training.model import Model, flatten, unflatten
-from oko_jax.training.registry import saved_method
+from oko_jax.training.registry import METHODS, Methods, saved_method
 from oko_jax.training.trainer import Trainer
 
 VERSION = 1
@@ -74,15 +74,18 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return record
 
 
-def load_run(folder: storage.PathLike, method: str | None = None) -> SavedRun:
+def load_run(
+    folder: storage.PathLike, method: str | None = None, methods: Methods = METHODS
+) -> SavedRun:
     """Open a finished run, to predict on other inputs.
 
-    Give `method` as `module:function` if it is your own.
+    Give `method` as `module:function` if it is your own, and `open_set.METHODS` as `methods` for
+    a run of the open-set study.
     """
     folder = Path(folder)
     if (record := read_record(folder)) is None or not (folder / "weights.npz").exists():
         raise InputError(f"{folder} is not a finished run with its weights")
-    choice = saved_method(record["method"], record["method_settings"], method, folder)
+    choice = saved_method(record["method"], record["method_settings"], method, folder, methods)
     trainer = Trainer(choice, Config().override(**record["config"]), record["class_names"])
     fields, arrays = storage.load_record(folder / "weights.npz", _WEIGHTS, VERSION)
     return SavedRun(trainer.model(unflatten(arrays), tuple(fields["input_shape"])), record)

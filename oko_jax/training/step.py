@@ -9,7 +9,17 @@ import optax
 from oko_jax.models import Classifier
 from oko_jax.training import devices
 from oko_jax.training.config import Config
-from oko_jax.training.method import Batch, Draw, Method
+from oko_jax.training.job import Memory
+from oko_jax.training.method import Batch, Draw, Method, Unlabelled
+
+_DROP = 0.2
+
+
+class Best(NamedTuple):
+    """The epoch with the highest validation accuracy so far; of equals, the latest."""
+
+    accuracy: Any
+    variables: dict[str, Any]
 
 
 class State(NamedTuple):
@@ -18,12 +28,20 @@ class State(NamedTuple):
     params: Any
     statistics: Any  # the other Flax collections: input scaling and batch statistics
     opt_state: optax.OptState
+    memory: Memory  # the method's own
+    best: Best | None = None
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return {"params": self.params, **self.statistics}
 
 
 def make_schedule(config: Config) -> optax.Schedule:
-    return optax.warmup_cosine_decay_schedule(
-        0.0, config.learning_rate, int(config.warmup * config.steps), config.steps
-    )
+    rate, warmup = config.learning_rate, int(config.warmup * config.steps)
+    if not config.drop_at:
+        return optax.warmup_cosine_decay_schedule(0.0, rate, warmup, config.steps)
+    flat = optax.piecewise_constant_schedule(rate, {round(config.drop_at * config.steps): _DROP})
+    return lambda step: flat(step) * jnp.minimum(1, (step + 1) / (warmup + 1))
 
 
 def make_optimizer(config: Config) -> optax.GradientTransformation:
@@ -43,6 +61,7 @@ def train_step(
     inputs: jax.Array,
     labels: jax.Array,
     draw: Draw,
+    unlabelled: Unlabelled | None = None,
     *,
     network: Classifier,
     method: Method,
@@ -54,19 +73,21 @@ def train_step(
     )
     dtype = compute_dtype(config)
 
-    def method_loss(bound: Classifier) -> jax.Array:
+    def method_loss(bound: Classifier) -> tuple[jax.Array, Memory]:
         batch = Batch(
             inputs=inputs,
             labels=labels,
             info=draw.info,
+            unlabelled=unlabelled,
+            memory=dict(state.memory),
             key=loss_key,
             step=state.step,
             network=bound,
-            augmentation=config.augmentation,
+            config=config,
             augment_key=augment_key,
             dtype=dtype,
         )
-        return method.loss(batch).mean()
+        return method.loss(batch).mean(), batch.memory
 
     def objective(params: Any) -> tuple[jax.Array, Any]:
         # Only the encoder computes in low precision; stored weights and the head stay float32.
@@ -74,7 +95,7 @@ def train_step(
             name: jax.tree.map(lambda p: p.astype(dtype), part) if name == "encoder" else part
             for name, part in params.items()
         }
-        loss, updated = network.apply(
+        (loss, memory), updated = network.apply(
             {"params": cast, **state.statistics},
             method=method_loss,
             mutable=["batch_stats"],
@@ -84,14 +105,14 @@ def train_step(
             loss += (
                 config.l2 / 2 * sum((p**2).sum() for p in jax.tree.leaves(params) if _is_weight(p))
             )
-        return loss, updated
+        return loss, (updated, memory)
 
-    outcome = jax.value_and_grad(objective, has_aux=True)(state.params)
-    (loss, updated), grads = devices.average(outcome)
+    (loss, (updated, memory)), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+    loss, updated, grads = devices.average((loss, updated, grads))
     updates, opt_state = make_optimizer(config).update(grads, state.opt_state, state.params)
     params = optax.apply_updates(state.params, updates)
     statistics = {name: updated.get(name, old) for name, old in state.statistics.items()}
-    return State(state.step + 1, state.key, params, statistics, opt_state), loss
+    return State(state.step + 1, state.key, params, statistics, opt_state, memory, state.best), loss
 
 
 def compute_dtype(config: Config) -> Any:

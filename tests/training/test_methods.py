@@ -11,6 +11,8 @@ from scipy import special
 from oko_jax import metrics, sampling
 from oko_jax.errors import InputError
 from oko_jax.training import METHODS, Config, Task, Trainer, choose_method
+from oko_jax.training.job import Job
+from oko_jax.training.start import initial_state
 from oko_jax.training.step import train_step
 
 RNG = np.random.default_rng(0)
@@ -24,7 +26,7 @@ INDEX = sampling.index_classes(LABELS, 3)
 def first_step(spec):
     """The loss of step 0, with the log-probabilities or logits that it should follow from."""
     trainer = Trainer(choose_method(spec), CONFIG, 3)
-    state, key = trainer.initial_state(INPUTS, 0)
+    state, key = initial_state(trainer.network, CONFIG, Job(INPUTS, LABELS))
     draw = jax.jit(trainer.method.sample)(key, 0, INDEX)
     step = functools.partial(
         train_step, network=trainer.network, method=trainer.method, config=CONFIG

@@ -1,0 +1,88 @@
+"""Scoring and flagging inputs of unknown classes, with a trained network of any method."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import jax
+import numpy as np
+
+from oko_jax.errors import require
+from oko_jax.open_set import losses
+from oko_jax.open_set.description import read_features
+from oko_jax.open_set.method import CONFIDENT, OpenSetMethod, Score, Threshold
+from oko_jax.open_set.neighbourhood import Neighbourhood, build_graph
+from oko_jax.training import Job, Method, Model
+
+SCORES = get_args(Score)
+_MOST_EXAMPLES = 10_000  # that distances are measured to
+_THRESHOLD_ROWS = 2000
+_BLOCK = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """Scores lie in [0, 1]; those above `threshold` are flagged. They are not probabilities."""
+
+    score: Score
+    threshold: float
+    arrays: dict[str, np.ndarray]
+
+    def scores(self, method: Method, model: Model, inputs: np.ndarray) -> np.ndarray:
+        if self.score == "neighbours":
+            return Neighbourhood(**self.arrays).unknown(model, inputs)
+        if self.score == "distance":
+            features, known = _unit_features(model, inputs), self.arrays["features"].T
+            blocks = np.array_split(features, -(-len(features) // _BLOCK))
+            return (1 - np.concatenate([(b @ known).max(axis=1) for b in blocks]).clip(max=1)) / 2
+        own = method.unknown if isinstance(method, OpenSetMethod) else None
+        return model.read(inputs, _reader(self.score == "energy", own, method.predict)).astype(
+            float
+        )
+
+
+def fit_detector(method: Method, model: Model, job: Job, score: Score | None = None) -> Detector:
+    """The method's own detector, or one with another `score`. Thresholds come from `job` alone."""
+    is_open = isinstance(method, OpenSetMethod)
+    score = score or (method.score if is_open else "own")
+    require(score in SCORES, f"the score is one of {', '.join(SCORES)}, not {score!r}")
+    if score == "neighbours":
+        return Detector(score, 0.5, build_graph(model, job).neighbourhood._asdict())
+
+    def some_of(inputs: np.ndarray, most: int = _MOST_EXAMPLES) -> np.ndarray:
+        return inputs[np.random.default_rng(job.seed).permutation(len(inputs))[:most]]
+
+    arrays = {"features": _unit_features(model, some_of(job.inputs))} if score == "distance" else {}
+    own: Threshold = method.threshold if is_open else 1 - CONFIDENT
+    rules: dict[str, Threshold] = {"own": own, "energy": "log-otsu", "distance": "otsu"}
+    if not isinstance(rule := rules[score], str):
+        return Detector(score, rule, arrays)
+    scores = Detector(score, 0, arrays).scores(method, model, some_of(job.pool, _THRESHOLD_ROWS))
+    threshold = otsu(scores) if rule == "otsu" else np.exp(otsu(np.log(scores.clip(min=1e-38))))
+    return Detector(score, float(threshold), arrays)
+
+
+def otsu(values: np.ndarray) -> float:
+    """The cut that leaves the least variance within its two sides (Otsu, 1979)."""
+    ordered = np.sort(values).astype(float)
+    if ordered[0] == ordered[-1]:
+        return float(ordered[0])
+    below = np.arange(1, len(ordered))
+    between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * below[::-1])
+    return float(ordered[between.argmax() :][:2].mean())
+
+
+def _unit_features(model: Model, inputs: np.ndarray) -> np.ndarray:
+    features = model.read(inputs, read_features)
+    return features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
+
+
+@functools.lru_cache(maxsize=32)  # so that its compiled program is found again
+def _reader(energy: bool, own: Any, predict: Any) -> Callable[[jax.Array, Any], jax.Array]:
+    def read(features: jax.Array, outputs: Any) -> jax.Array:
+        if energy:
+            return jax.nn.sigmoid(-jax.nn.logsumexp(predict(outputs), axis=1))
+        return own(outputs) if own else losses.doubt(predict(outputs))
+
+    return read

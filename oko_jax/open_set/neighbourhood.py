@@ -1,0 +1,140 @@
+"""What the nearest-neighbour graph of labelled and unlabelled inputs says about an input.
+
+A short random walk from an input of a known class often ends on a labelled example. From a class
+without labels it seldom does, however much that class looks like a known one. Inputs that are like
+nothing in the graph are told by their distance to it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from oko_jax.open_set.description import Projection, describe
+from oko_jax.training import Job, Model
+from oko_jax.training.job import Memory
+
+FALSE_ALARMS = 0.05  # the share of labelled examples that would be flagged without their labels
+_FAR = 0.995  # of the graph's own inputs lie nearer to their neighbours than a flagged one
+_NEIGHBOURS, _WALK, _VOTING_WALK, _FOLDS = 10, 15, 3, 10
+# Labelled and unlabelled inputs in the graph, at most, so that time is linear in the data.
+_MOST_LABELLED, _MOST_UNLABELLED = 5000, 10_000
+_BLOCK = 20_000
+
+
+class Neighbourhood(NamedTuple):
+    mean: np.ndarray  # with `axes`, the projection
+    axes: np.ndarray
+    anchors: np.ndarray  # [A, D], the labelled first
+    reach: np.ndarray  # [A]: the chance that a walk from there ends on a labelled example
+    # For each of the two signs of an unknown class, the value that is flagged, and a typical one.
+    limits: np.ndarray
+    typical: np.ndarray
+
+    def unknown(self, model: Model, inputs: np.ndarray) -> np.ndarray:
+        """[N] scores: 0.5 at a limit, and about 0.02 for a typical input of a known class."""
+        return self.score(*self.locate(model, inputs))
+
+    def locate(self, model: Model, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distances to each input's nearest anchors, and their positions."""
+        project = Projection(self.mean, self.axes)
+        blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
+        return _nearest(self.anchors, np.concatenate([project(describe(model, b)) for b in blocks]))
+
+    def score(self, distances: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+        signs = np.c_[_isolation(self.reach[nearest].mean(axis=1)), distances.mean(axis=1)]
+        spread = np.maximum(self.limits - self.typical, 1e-3) / 4
+        return special.expit(((signs - self.limits) / spread).max(axis=1))
+
+
+class Graph(NamedTuple):
+    neighbourhood: Neighbourhood
+    labelled: np.ndarray  # the anchors' rows in the training data
+    unlabelled: np.ndarray  # and in the pool
+    distances: np.ndarray  # [A, neighbours], from each anchor to the nearest others
+    nearest: np.ndarray
+
+
+def build_graph(model: Model, job: Job) -> Graph:
+    rng = np.random.default_rng(job.seed)
+    labelled = _spread_over_classes(job.labels, rng)[:_MOST_LABELLED]
+    unlabelled = rng.permutation(len(job.pool))[:_MOST_UNLABELLED]
+    described = describe(model, np.concatenate([job.inputs[labelled], job.pool[unlabelled]]))
+    projection = Projection.fit(described)
+    anchors = projection(described)
+    distances, nearest = _nearest(anchors, None)
+
+    # Labelled examples are dealt into folds, so that each can be scored without its own label.
+    own = np.arange(len(labelled))
+    folds = np.argsort(np.argsort(job.labels[labelled], kind="stable")) % _FOLDS
+    reach = np.zeros((len(anchors), _FOLDS))
+    reach[own, folds] = 1
+    links = _averaging(nearest, len(anchors))
+    step = sparse.diags_array(1 / (links + links.T).sum(axis=1)) @ (links + links.T)
+    for _ in range(_WALK):
+        reach = step @ reach
+    near = links[own] @ reach
+    held_out = (near.sum(axis=1) - near[own, folds]) / (1 - np.bincount(folds)[folds] / len(own))
+
+    signs = _isolation(held_out), distances.mean(axis=1)
+    limits = np.array([np.quantile(signs[0], 1 - FALSE_ALARMS), np.quantile(signs[1], _FAR)])
+    typical = np.array([np.median(sign) for sign in signs])
+    neighbourhood = Neighbourhood(*projection, anchors, reach.sum(axis=1), limits, typical)
+    return Graph(neighbourhood, labelled, unlabelled, distances, nearest)
+
+
+def survey(model: Model, job: Job) -> Memory:
+    """Each pool input's unknown score and nearest anchors, with what `vote` needs of the graph."""
+    graph = build_graph(model, job)
+    places = [np.empty((len(job.pool), graph.nearest.shape[1]), kind) for kind in ("f4", "i4")]
+    others = np.delete(np.arange(len(job.pool)), graph.unlabelled)
+    for whole, of_anchors in zip(places, (graph.distances, graph.nearest), strict=True):
+        whole[graph.unlabelled] = of_anchors[len(graph.labelled) :]
+    if len(others):
+        places[0][others], places[1][others] = graph.neighbourhood.locate(model, job.pool[others])
+    return {
+        "unknown": graph.neighbourhood.score(*places).astype(np.float32),
+        "nearest": places[1],
+        "anchor_labels": job.labels[graph.labelled].astype(np.int32),
+        "anchor_rows": graph.unlabelled.astype(np.int32),
+    }
+
+
+def vote(model: Model, job: Job, surveyed: Memory) -> np.ndarray:
+    """[pool, K]: the labels, or else the predictions, where short walks from each input end."""
+    rows, labels = surveyed["anchor_rows"], surveyed["anchor_labels"]
+    probs = special.softmax(model.logits(job.pool[rows]), axis=1)
+    anchors = np.zeros((len(labels) + len(rows), probs.shape[1]), np.float32)
+    anchors[np.arange(len(labels)), labels] = 1
+    anchors[len(labels) :] = probs
+    average = _averaging(surveyed["nearest"], len(anchors))
+    for _ in range(_VOTING_WALK - 1):
+        anchors[len(labels) :] = average[rows] @ anchors
+    return average @ anchors
+
+
+def _averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
+    """The matrix that takes the mean over each row's neighbours."""
+    count, per_row = nearest.shape
+    weights, starts = np.full(nearest.size, 1 / per_row, np.float32), np.arange(count + 1) * per_row
+    return sparse.csr_array((weights, nearest.flatten(), starts), (count, anchors))
+
+
+def _isolation(reach: np.ndarray) -> np.ndarray:
+    return -np.log(reach + 1e-6)
+
+
+def _spread_over_classes(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """All rows, in an order whose beginning holds rare classes whole."""
+    shuffled = rng.permutation(len(labels))
+    by_class, counts = shuffled[np.argsort(labels[shuffled], kind="stable")], np.bincount(labels)
+    ranks = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return by_class[np.argsort(ranks, kind="stable")]
+
+
+def _nearest(anchors: np.ndarray, queries: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and positions; for no queries, of each anchor's neighbours among the others."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and seldom needed
+
+    count = min(_NEIGHBOURS, len(anchors) - 1)
+    return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(anchors).kneighbors(queries)
