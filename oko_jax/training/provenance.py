@@ -30,6 +30,7 @@ _TRAINING_CODE = (
     "open_set/*.py",
     "training/baselines.py",
     "training/devices.py",
+    "training/loop.py",
     "training/odd_k_out.py",
     "training/method.py",
     "training/model.py",

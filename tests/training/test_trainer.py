@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oko_jax import metrics, models
 from oko_jax.data.augment import Augmentation
-from oko_jax.errors import InputError
-from oko_jax.training import METHODS, Config, Trainer, devices
+from oko_jax.errors import DivergenceError, InputError
+from oko_jax.training import METHODS, Config, Job, Trainer, devices
 from oko_jax.training.checkpoints import Checkpoints
 
 RNG = np.random.default_rng(0)
@@ -114,3 +114,31 @@ def test_a_diverging_loss_is_named():
     config = Config(model="mlp", optimizer="sgd", learning_rate=1e9, steps=500, batch_size=6)
     with pytest.raises(InputError, match=r"diverged.* step 50\. Lower learning_rate"):
         Trainer(METHODS["vanilla"], config, 3).fit(IMAGES, LABELS)
+
+
+DENSE = Config(model="mlp", steps=70, batch_size=6, dropout=0.1, optimizer="sgd")
+FOLDS = [Job(IMAGES[:size], LABELS[:size], seed) for seed, size in enumerate((30, 27, 24))]
+
+
+@pytest.fixture(scope="module")
+def together():
+    return Trainer("oko-pooled", DENSE, 3, capacity=30, together=3, at_once=True)
+
+
+def test_runs_trained_together_and_at_once_equal_those_trained_alone(together):
+    alone = Trainer("oko-pooled", DENSE, 3, capacity=30, together=1, at_once=False)
+    for ours, theirs in zip(together.fit_many(FOLDS), alone.fit_many(FOLDS), strict=True):
+        assert ours.job is theirs.job
+        assert_allclose(ours.model.logits(IMAGES), theirs.model.logits(IMAGES), atol=1e-4)
+
+
+def test_a_diverging_run_spares_the_others_in_its_program(together):
+    encoder = next(together.fit_many(FOLDS)).model.variables["params"]["encoder"]
+    huge = {"params": jax.tree.map(lambda weights: weights * 1e30, encoder)}
+    jobs = [FOLDS[0], Job(IMAGES, LABELS, pretrained=huge), FOLDS[2]]
+    first, diverged, last = together.fit_many(jobs)
+    with pytest.raises(DivergenceError):
+        diverged.result()
+    expected = list(together.fit_many(FOLDS))
+    assert_same(first.model, expected[0].model)
+    assert_same(last.model, expected[2].model)
