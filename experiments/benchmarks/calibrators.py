@@ -1,48 +1,50 @@
-"""Time each calibrator's fit beside probmetrics, scikit-learn and netcal, and print Markdown.
+"""Each calibrator beside probmetrics, scikit-learn and netcal.
 
-    python -m experiments.benchmarks.calibrators [--sizes 5000x10 ...] [--methods ts auto ...]
-
-It needs the `bench` extra. Times include input checks. Each peer gets the input form that it
-works on, ready made, and both fits are scored by one function in float64.
+Each peer gets the input form that it works on, ready made. Both fits are scored by one function in
+float64, and a row gets a note if its loss is above a peer's.
 """
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
-import tyro
-from threadpoolctl import threadpool_limits
 
-from experiments.benchmarks import timing
-from experiments.benchmarks.timing import Synthetic, format_seconds, format_size
+from experiments.benchmarks.cases import Case, Rival, baseline
+from experiments.benchmarks.inputs import Scored, Synthetic, scored_inputs, synthetic_predictions
+from experiments.benchmarks.timing import Call
 from oko_jax import calibrators, metrics
 from oko_jax.calibrators.linear import MAX_COEFFICIENTS
 
 _MATRIX_METHODS = ("ms", "sms", "dirichlet")
-_WITHOUT_PEERS = ("dirichlet", "irm", "irova-ts", "ts-tva", "mcct-i")
 _BY_BRIER = ("ets", "irova")
 _ON_PROBS = ("ets", "svs", "sms", "irova")  # as their peers are
-_LARGE_CELLS = 10**6
-_SAME_OBJECTIVE = 1e-7
+_APPLIED = ("ts", "svs", "irova")
+_SHORTENED: dict[str, dict[str, Any]] = {"adats": {"epochs": 2}, "patching": {"max_rounds": 5}}
+_MOST_CELLS_IF_SHORTENED = 10**6
+_SAME_OBJECTIVE = 1e-6
 
 
 class Peer(NamedTuple):
     name: str
     fit: Callable[[Synthetic], Any]
     predict: Callable[[Any, Synthetic], np.ndarray]
-    dtype: Any = np.float32
+    dtype: Any = None  # the only one in which it solves the same problem
     most_cells: float = math.inf  # beyond this it takes too long to run by default
 
+    def arrays(self, data: Scored) -> Synthetic:
+        return data.arrays._replace(probs=data.probs.astype(self.dtype or data.dtype, copy=False))
 
-class PeerResult(NamedTuple):
-    seconds: float
-    name: str
-    objective: float
+    def fitting(self, data: Scored) -> Call:
+        self.fit(synthetic_predictions(200, 3))  # so that no import is timed
+        return partial(self.fit, self.arrays(data))
+
+    def applying(self, data: Scored) -> Call:
+        arrays = self.arrays(data)
+        few = Synthetic(*(part[: max(2000, 5 * data.classes)] for part in arrays))
+        return partial(self.predict, self.fit(few), arrays)
 
 
 def _probmetrics(name: str) -> Peer:
@@ -68,7 +70,7 @@ def _probmetrics_on_logits(name: str) -> Peer:
         return getattr(peers, name)().fit_torch(logits(data), torch.from_numpy(data.labels))
 
     def predict(fitted: Any, data: Synthetic) -> np.ndarray:
-        return metrics.softmax(fitted.predict_proba_torch(logits(data)).get_logits().detach())
+        return fitted.predict_proba_torch(logits(data)).get_probs().detach().numpy()
 
     return Peer("probmetrics", fit, predict)
 
@@ -80,9 +82,7 @@ def _sklearn_temperature() -> Peer:
 
         return _TemperatureScaling().fit(data.logits, data.labels)
 
-    return Peer(
-        "scikit-learn", fit, lambda fitted, data: metrics.softmax(data.logits * float(fitted.beta_))
-    )
+    return Peer("scikit-learn", fit, lambda fitted, data: fitted.predict(data.logits))
 
 
 def _sklearn_isotonic() -> Peer:
@@ -128,17 +128,6 @@ PEERS = {
 }
 
 
-@dataclass(frozen=True)
-class Options:
-    sizes: tuple[str, ...] = tuple(f"{rows}x{classes}" for rows, classes in timing.SIZES)
-    """Rows x classes."""
-    methods: tuple[str, ...] = (*PEERS, "auto", *_WITHOUT_PEERS)
-    all_peers: bool = False
-    """Also run the peers' vector scaling at the sizes where it is very slow."""
-    peers: bool = True
-    """Without them, only this project's times and memory are measured."""
-
-
 def _objective(method: str, probs: np.ndarray, labels: np.ndarray, *fitted: np.ndarray) -> float:
     """What the method minimises; `fitted` is the weights and bias of a penalised one."""
     if method in _BY_BRIER:
@@ -160,67 +149,78 @@ def _peer_coefficients(method: str, fitted: Any) -> tuple[np.ndarray, ...]:
     return (fitted.W_[:, :-1], fitted.W_[:, -1]) if method == "sms" else ()
 
 
-def _run_peer(method: str, peer: Peer, data: Synthetic) -> PeerResult:
-    import torch
-
-    peer.fit(timing.synthetic_predictions(200, 3))  # so that no import is timed
-    data = data._replace(probs=data.probs.astype(peer.dtype, copy=False))
-    fit, cores = partial(peer.fit, data), torch.get_num_threads()
-    timings = [timing.time_call(fit, budget=0.5)]
-    if data.logits.size <= _LARGE_CELLS:  # where threads can cost a peer more than they save
-        with threadpool_limits(1):
-            torch.set_num_threads(1)
-            timings.append(timing.time_call(fit, budget=0.5))
-        torch.set_num_threads(cores)
-    seconds, fitted = min(timings, key=lambda result: result.seconds)
-    probs = np.asarray(peer.predict(fitted, data), float)
-    probs /= probs.sum(axis=1, keepdims=True)
-    objective = _objective(method, probs, data.labels, *_peer_coefficients(method, fitted))
-    return PeerResult(seconds, peer.name, objective)
+def _scores(method: str, data: Scored) -> dict[str, Any]:
+    return {"probs": data.probs} if method in _ON_PROBS else {"logits": data.logits}
 
 
-def _measure(method: str, data: Synthetic, peers: Callable[[str], list[PeerResult]]) -> list[str]:
-    scores: Any = {"probs": data.probs} if method in _ON_PROBS else {"logits": data.logits}
-    fit = partial(calibrators.fit, method, labels=data.labels, **scores)
-    seconds, fitted = timing.time_call(fit, budget=0.5)
-    memory = f"{timing.peak_bytes(fit) / data.logits.nbytes:.1f}x"
-    results = peers("svs" if method == "auto" else method)
-    if not results:
-        return [format_seconds(seconds), "", "", "", "", memory]
-    best = min(results)
-    name, verdict = f"{best.name} SVS", ""
-    if method != "auto":
-        coefficients = fitted.steps[-1] if method in ("svs", "sms") else ()
-        ours = _objective(method, fitted.predict_proba(**scores), data.labels, *coefficients)
-        gap = ours - min(result.objective for result in results)
-        name, verdict = best.name, "same" if abs(gap) <= _SAME_OBJECTIVE else f"{gap:+.0e}"
-    ratio = f"{best.seconds / seconds:.1f}x"
-    return [format_seconds(seconds), name, format_seconds(best.seconds), ratio, verdict, memory]
+def _fitting(method: str, data: Scored) -> Call:
+    options = _scores(method, data) | _SHORTENED.get(method, {})
+    return partial(calibrators.fit, method, labels=data.labels, **options)
 
 
-def _peer_results(data: Synthetic, options: Options, method: str) -> list[PeerResult]:
-    cells = 0 if options.all_peers else data.logits.size
-    peers = PEERS.get(method, []) if options.peers else []
-    return [_run_peer(method, peer, data) for peer in peers if cells <= peer.most_cells]
+def _applying(method: str, data: Scored) -> Call:
+    fitted = _fitting(method, data)()
+    return partial(fitted.predict_proba, **_scores(method, data), dtype=data.dtype)
 
 
-def _rows(options: Options) -> Iterator[list[str]]:
-    for size in options.sizes:
-        rows, classes = map(int, size.split("x"))
-        data = timing.synthetic_predictions(rows, classes)
-        peers = cache(partial(_peer_results, data, options))
-        for method in options.methods:
-            if method not in _MATRIX_METHODS or classes * (classes + 1) <= MAX_COEFFICIENTS:
-                measured = _measure(method, data, peers)
-                yield [format_size(rows, classes), f"`{method}`", *measured]
+def _compare_losses(
+    method: str, peers: Mapping[Rival, Peer], data: Scored, fitted: Any, theirs: Mapping[Rival, Any]
+) -> str:
+    coefficients = fitted.steps[-1] if method in ("svs", "sms") else ()
+    ours = _objective(
+        method, fitted.predict_proba(**_scores(method, data)), data.labels, *coefficients
+    )
+    notes = []
+    for rival in theirs.keys() & peers.keys():
+        peer, fit = peers[rival], theirs[rival]
+        probs = np.asarray(peer.predict(fit, peer.arrays(data)), float)
+        probs /= probs.sum(axis=1, keepdims=True)
+        gap = ours - _objective(method, probs, data.labels, *_peer_coefficients(method, fit))
+        if gap > _SAME_OBJECTIVE:
+            notes.append(f"the loss is {gap:.0e} above {peer.name}'s")
+    return "; ".join(notes)
 
 
-def main() -> None:
-    options = tyro.cli(Options, description=__doc__)
-    warnings.filterwarnings("ignore", category=UserWarning)
-    header = ["Size", "Method", "Fit", "Fastest peer", "Its fit", "Speed-up", "Objective", "Memory"]
-    timing.print_markdown(header, _rows(options))
+def _saving_and_loading(data: Scored) -> Call:
+    fitted, path = _fitting("irova", data)(), data.folder / "model.cal"
+    return lambda: (fitted.save(path), calibrators.load(path))
 
 
-if __name__ == "__main__":
-    main()
+_SOFTMAX = baseline("`softmax`", lambda data: partial(metrics.softmax, data.logits))
+_TEMPERATURE = baseline("fitting `ts`", partial(_fitting, "ts"))
+_ISOTONIC = baseline("fitting `irova`", partial(_fitting, "irova"))
+
+
+def cases(data: Scored, all_peers: bool = False) -> Iterator[Case]:
+    cells = data.rows * data.classes
+    for method in calibrators.NAMES:
+        if method in _MATRIX_METHODS and data.classes * (data.classes + 1) > MAX_COEFFICIENTS:
+            continue
+        if method in _SHORTENED and cells > _MOST_CELLS_IF_SHORTENED:
+            continue
+        peers = {
+            Rival(peer.name, peer.fitting): peer
+            for peer in PEERS.get(method, [])
+            if all_peers or cells <= peer.most_cells
+        }
+        rivals = [*peers, _SOFTMAX if method in ("ts", "none") else _TEMPERATURE]
+        if method == "auto":  # it fits that calibrator among others, several times
+            rivals.insert(0, baseline("probmetrics' `svs`", PEERS["svs"][0].fitting))
+        settings = "".join(f", {k}={v}" for k, v in _SHORTENED.get(method, {}).items())
+        check = partial(_compare_losses, method, peers) if peers else None
+        yield Case(f"`fit` `{method}`{settings}", data, partial(_fitting, method), rivals, check)
+    for method in _APPLIED:
+        rivals = [Rival(peer.name, peer.applying) for peer in PEERS[method]]
+        ours = partial(_applying, method)
+        yield Case(f"`predict_proba` of `{method}`", data, ours, [*rivals, _SOFTMAX])
+    yield Case("`save` and `load` of `irova`", data, _saving_and_loading, [_ISOTONIC])
+
+
+def main(all_peers: bool = False) -> Iterator[Case]:
+    """Fitting every calibrator, and applying three.
+
+    Args:
+        all_peers: also run the peers' vector scaling at the sizes where it takes minutes.
+    """
+    for data in scored_inputs():
+        yield from cases(data, all_peers)

@@ -1,4 +1,4 @@
-"""What `auto` does with 100 labelled rows: `python -m experiments.benchmarks.few_rows`.
+"""What `auto` does with 100 labelled rows: `python -m experiments.benchmarks few-rows`.
 
 The classes are Gaussian, so the true probabilities are known, and each NLL is an expectation
 over the label of new rows.
@@ -71,6 +71,6 @@ def _rows() -> Iterator[tuple[object, ...]]:
         yield f"{accuracy:.0%}", classes, f"{harmed / ideal - 1:+.1%}", f"{recovered:.0%}"
 
 
-if __name__ == "__main__":
+def main() -> None:
     header = ["Accuracy", "Classes", "NLL, if calibrated", "Loss recovered, if logits are tripled"]
     timing.print_markdown(header, _rows())

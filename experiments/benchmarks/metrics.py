@@ -1,247 +1,298 @@
-"""Time the metrics beside their peers: `python -m experiments.benchmarks.metrics`.
+"""Every metric beside probmetrics, scikit-learn, torchmetrics, relplot, netcal and SciPy.
 
-It needs the `bench` extra. Everyone starts from the same float32 probabilities, already in their
-own array type, and the times of oko_jax include its input checks. Peers that take no matrix get
-the top label from NumPy's `argmax`, which counts towards their time.
+Everyone starts from the same probabilities, already in their own array type. Peers that take no
+matrix get the top label from NumPy's `argmax`, which counts towards their time.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any
 
 import numpy as np
-import tyro
 
-from experiments.benchmarks import timing
+from experiments.benchmarks.cases import Case, Prepare, Rival, baseline
+from experiments.benchmarks.inputs import Scored, scored_inputs
+from experiments.benchmarks.timing import Call
 from oko_jax import metrics
+from oko_jax.audit import audit
 
-Call = Callable[[], Any]
-UTILITIES = 1000
-SMALL_SECONDS = 0.001
-LINEAR_SECONDS = 2.5  # long enough that each side has a warm call
+_UTILITY, _UTILITIES = "utility_calibration", 100
+_MOST_ROWS_FOR_FAMILIES = 100_000
+_MOST_CLASSES_FOR_GAINS = 10  # a gain matrix costs rows x classes x classes
+_TORCHMETRICS = "torchmetrics.functional.classification"
 
-
-@dataclass(frozen=True)
-class Options:
-    """Time the metrics beside probmetrics, scikit-learn, torchmetrics, relplot and netcal."""
-
-    only: tuple[str, ...] = ()
-    """Time only these rows of the table of peers, such as ECE or Brier."""
-    seconds: float = 0.05
-    """How long to repeat each quick call for."""
-
-
-class Race(NamedTuple):
-    ours: Call
-    peers: dict[str, Call]
+ARGMAX = baseline("`argmax`", lambda data: partial(data.probs.argmax, axis=1))
+_TWO_ARGMAX = baseline(
+    "`argmax` of both",
+    lambda data: partial(lambda b: (data.probs.argmax(1), b.argmax(1)), data.recalibrated),
+)
+_LOG = baseline("`np.log`", lambda data: partial(np.log, data.probs))
+_SORT = baseline("a sort", lambda data: partial(np.argsort, data.probs.max(axis=1)))
+_SORT_COLUMNS = baseline("sorting each column", lambda data: partial(np.sort, data.probs, axis=0))
 
 
-def multiclass_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
-    import netcal.metrics
-    import relplot
-    import torch
-    from probmetrics import metrics as probmetrics
-    from sklearn import metrics as sklearn
-    from torchmetrics.functional import classification as torchmetrics
-
-    classes = probs.shape[1]
-    torch_probs, torch_labels = torch.from_numpy(probs), torch.from_numpy(labels)
-
-    def ours(metric: Callable[..., Any], **options: Any) -> Call:
-        return partial(metric, probs, labels, **options)
-
-    def by_probmetrics(metric: Any) -> dict[str, Call]:
-        return {"probmetrics": partial(metric.compute_from_labels_probs, torch_labels, torch_probs)}
-
-    def by_torchmetrics(metric: Callable[..., Any], **options: Any) -> dict[str, Call]:
-        return {"torchmetrics": partial(metric, torch_probs, torch_labels, classes, **options)}
-
-    def by_sklearn(metric: Callable[..., Any]) -> dict[str, Call]:
-        return {"scikit-learn": partial(metric, labels, probs, labels=np.arange(classes))}
-
-    def by_sklearn_on_argmax(metric: Callable[..., Any], **options: Any) -> dict[str, Call]:
-        return {"scikit-learn": lambda: metric(labels, probs.argmax(axis=1), **options)}
-
-    def on_top_label(metric: Callable[..., Any], *settings: Any) -> Call:
-        def call() -> Any:
-            top = probs.argmax(axis=1)
-            confidence = probs[np.arange(len(top)), top]
-            return metric(confidence, (top == labels).astype(int), *settings)
-
-        return call
-
-    def kuiper(confidence: np.ndarray, hits: np.ndarray) -> Any:
-        two_columns = torch.from_numpy(np.stack([1 - confidence, confidence], axis=1))
-        metric = probmetrics.KuiperCalibrationMetric()
-        return metric.compute_from_labels_probs(torch.from_numpy(hits), two_columns)
-
-    calibration_error = torchmetrics.multiclass_calibration_error
-    return {
-        "accuracy": Race(
-            ours(metrics.accuracy),
-            by_probmetrics(probmetrics.Accuracy())
-            | by_torchmetrics(torchmetrics.multiclass_accuracy, average="micro")
-            | by_sklearn_on_argmax(sklearn.accuracy_score),
-        ),
-        "accuracy, beside NumPy alone": Race(
-            ours(metrics.accuracy), {"bare `argmax`": partial(probs.argmax, axis=1)}
-        ),
-        "per-class recall": Race(
-            ours(metrics.per_class_recall),
-            by_torchmetrics(torchmetrics.multiclass_recall, average="none")
-            | by_sklearn_on_argmax(sklearn.recall_score, average=None),
-        ),
-        "NLL": Race(
-            ours(metrics.nll), by_probmetrics(probmetrics.LogLoss()) | by_sklearn(sklearn.log_loss)
-        ),
-        "Brier": Race(
-            ours(metrics.brier),
-            by_probmetrics(probmetrics.BrierLoss()) | by_sklearn(sklearn.brier_score_loss),
-        ),
-        "ECE": Race(
-            ours(metrics.ece),
-            by_torchmetrics(calibration_error)
-            | by_probmetrics(probmetrics.CalibrationError())
-            | {"netcal": partial(netcal.metrics.ECE(15).measure, probs, labels)},
-        ),
-        "ECE, peers given the top label": Race(
-            ours(metrics.ece),
-            {
-                "netcal": on_top_label(netcal.metrics.ECE(15).measure),
-                "relplot": on_top_label(relplot.metrics.binnedECE, 15),
-            },
-        ),
-        "equal-mass ECE": Race(
-            ours(metrics.ece, strategy="mass"),
-            {"netcal": on_top_label(netcal.metrics.ECE(15, equal_intervals=False).measure)},
-        ),
-        "MCE": Race(
-            ours(metrics.mce),
-            by_torchmetrics(calibration_error, norm="max")
-            | {"netcal": on_top_label(netcal.metrics.MCE(15).measure)},
-        ),
-        "smooth ECE": Race(ours(metrics.smooth_ece), {"relplot": on_top_label(relplot.smECE)}),
-        "top-class utility": Race(
-            ours(metrics.utility_calibration), {"probmetrics (Kuiper)": on_top_label(kuiper)}
-        ),
-    }
+def _ours(name: str, *args: Any, **options: Any) -> Prepare:
+    return lambda data: partial(getattr(metrics, name), data.probs, data.labels, *args, **options)
 
 
-def two_class_races(probs: np.ndarray, labels: np.ndarray) -> dict[str, Race]:
-    """Class 0 against the rest, as one column of scores."""
-    import torch
-    from sklearn import metrics as sklearn
-    from sklearn.calibration import calibration_curve
-    from torchmetrics.functional import classification as torchmetrics
-
-    scores, positive = probs[:, 0].copy(), (labels == 0).astype(int)
-    tensors = torch.from_numpy(scores), torch.from_numpy(positive)
-    return {
-        "AUROC": Race(
-            partial(metrics.auroc, scores, positive),
-            {
-                "scikit-learn": partial(sklearn.roc_auc_score, positive, scores),
-                "torchmetrics": partial(torchmetrics.binary_auroc, *tensors),
-            },
-        ),
-        "average precision": Race(
-            partial(metrics.average_precision, scores, positive),
-            {
-                "scikit-learn": partial(sklearn.average_precision_score, positive, scores),
-                "torchmetrics": partial(torchmetrics.binary_average_precision, *tensors),
-            },
-        ),
-        "positive-class ECE": Race(
-            partial(metrics.ece, scores, positive, of_class=1),
-            {"torchmetrics": partial(torchmetrics.binary_calibration_error, *tensors)},
-        ),
-        "reliability curve": Race(
-            partial(metrics.reliability_curve, scores, positive, of_class=1),
-            {
-                "scikit-learn": partial(
-                    calibration_curve, positive, scores, n_bins=15, strategy="uniform"
-                )
-            },
-        ),
-    }
+def _function(module: str, name: str) -> Callable[..., Any]:
+    return getattr(import_module(module), name)
 
 
-def race_cell(race: Race, seconds: float) -> str:
+def _tensors(*arrays: np.ndarray) -> list[Any]:
     import torch
 
-    ours, threads = timing.time_call(race.ours, seconds).seconds, torch.get_num_threads()
-    try:
-        name, peer = timing.fastest(race.peers, seconds)
-    except ValueError:
-        if len(race.peers) > 1:
-            raise
-        # netcal refuses equal-mass bins whose edges are tied.
-        return f"{timing.format_seconds(ours)}, {next(iter(race.peers))} fails"
-    best = peer.seconds, name
-    # On small inputs PyTorch's threads can stall each other, so peers get more tries.
-    for count in (1, threads) if ours < SMALL_SECONDS else ():
-        torch.set_num_threads(count)
-        name, peer = timing.fastest(race.peers, seconds)
-        best = min(best, (peer.seconds, name))
-    return f"{timing.format_seconds(ours)}, **{best[0] / ours:.1f}x** {best[1]}"
+    return [torch.from_numpy(array) for array in arrays]
 
 
-def linear_utility_rows(probs: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, str]]:
-    """The linear family beside the work that no exact method avoids, in the same float64."""
-    members = metrics.utility_family("linear", probs.shape[1], UTILITIES)
-    tables, wide = np.stack([member.table for member in members]), probs.astype(float)
-    ours = timing.time_call(
-        partial(metrics.utility_calibration, probs, labels, "linear", UTILITIES), LINEAR_SECONDS
+def _probmetrics(name: str) -> Rival:
+    def prepare(data: Scored) -> Call:
+        metric = _function("probmetrics.metrics", name)()
+        return partial(metric.compute_from_labels_probs, *_tensors(data.labels, data.probs))
+
+    return Rival("probmetrics", prepare)
+
+
+def _torchmetrics(name: str, **options: Any) -> Rival:
+    def prepare(data: Scored) -> Call:
+        metric = _function(_TORCHMETRICS, f"multiclass_{name}")
+        return partial(metric, *_tensors(data.probs, data.labels), data.classes, **options)
+
+    return Rival("torchmetrics", prepare)
+
+
+def _torch(function: Callable[..., Any]) -> Rival:
+    """`function(torch, logits, probs, labels)`."""
+    return Rival(
+        "PyTorch", lambda data: partial(function, import_module("torch"), *_tensors(*data.arrays))
     )
-    yield f"{UTILITIES:,} linear utilities", timing.format_seconds(ours.seconds)
-    floors = {
-        "product and `np.argsort`": lambda: (tables @ wide.T).argsort(axis=1),
-        "product and in-place sort of the values alone": lambda: (tables @ wide.T).sort(axis=1),
-    }
-    for name, call in floors.items():
-        floor = timing.time_call(call, LINEAR_SECONDS).seconds
-        yield name, f"{timing.format_seconds(floor)} (ours takes {ours.seconds / floor:.2f}x)"
 
 
-def cost_rows(probs: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, str, str]]:
-    calls: dict[str, Callable[..., Any]] = {
-        "ECE": metrics.ece,
-        "Brier": metrics.brier,
-        "class-wise ECE": metrics.classwise_ece,
-        "bootstrap of four measures": metrics.bootstrap,
-        "noise floor of ECE": metrics.noise_floor,
-    }
-    for family in ("class-wise", "top-k", "linear", "rank", "decision"):
-        calls[f"utilities: {family}"] = partial(metrics.utility_calibration, family=family)
-    for name, metric in calls.items():
-        call = partial(metric, probs, labels)
-        seconds = timing.format_seconds(timing.time_call(call).seconds)
-        yield name, seconds, f"{timing.peak_bytes(call) / probs.nbytes:.2f}x"
+def _sklearn(name: str) -> Rival:
+    def prepare(data: Scored) -> Call:
+        metric, classes = _function("sklearn.metrics", name), np.arange(data.classes)
+        return partial(metric, data.labels, data.probs, labels=classes)
+
+    return Rival("scikit-learn", prepare)
 
 
-def main(options: Options) -> None:
-    warnings.simplefilter("ignore")  # peers warn about float32 sums and absent classes
-    cells: dict[str, list[str]] = {}
-    for size in timing.SIZES:
-        _, probs, labels = timing.synthetic_predictions(*size)
-        races = multiclass_races(probs, labels) | two_class_races(probs, labels)
-        for name, race in races.items():
-            if name in options.only or not options.only:
-                cells.setdefault(name, []).append(race_cell(race, options.seconds))
-    header = [
-        "Time, and lead over the fastest peer",
-        *(timing.format_size(*s) for s in timing.SIZES),
-    ]
-    timing.print_markdown(header, ([name, *row] for name, row in cells.items()))
-    if not options.only:
-        size = max(timing.SIZES, key=lambda size: size[1])
-        _, probs, labels = timing.synthetic_predictions(*size)
-        title = timing.format_size(*size)
-        timing.print_markdown([title, "Time"], linear_utility_rows(probs, labels))
-        timing.print_markdown([title, "Time", "Peak memory / input"], cost_rows(probs, labels))
+def _sklearn_on_argmax(name: str, **options: Any) -> Rival:
+    def prepare(data: Scored) -> Call:
+        metric = _function("sklearn.metrics", name)
+        return lambda: metric(data.labels, data.probs.argmax(axis=1), **options)
+
+    return Rival("scikit-learn", prepare)
 
 
-if __name__ == "__main__":
-    main(tyro.cli(Options))
+def _on_top_label(peer: str, load: Callable[[], Callable[..., Any]]) -> Rival:
+    def call(metric: Callable[..., Any], probs: np.ndarray, labels: np.ndarray) -> Any:
+        top = probs.argmax(axis=1)
+        return metric(probs[np.arange(len(top)), top], (top == labels).astype(int))
+
+    return Rival(peer, lambda data: partial(call, load(), data.probs, data.labels))
+
+
+def _netcal(name: str, **options: Any) -> Rival:
+    return _on_top_label("netcal", lambda: _function("netcal.metrics", name)(15, **options).measure)
+
+
+def _kuiper() -> Callable[..., Any]:
+    metric = _function("probmetrics.metrics", "KuiperCalibrationMetric")()
+    return lambda confidence, hits: metric.compute_from_labels_probs(
+        *_tensors(hits, np.stack([1 - confidence, confidence], axis=1))
+    )
+
+
+_RELPLOT = _on_top_label(
+    "relplot", lambda: partial(_function("relplot.metrics", "binnedECE"), nbins=15)
+)
+_KUIPER = _on_top_label("probmetrics", _kuiper)
+_ENTROPY = [
+    _torch(lambda torch, _, probs, __: torch.special.entr(probs).sum(1)),
+    Rival("SciPy", lambda data: partial(_function("scipy.stats", "entropy"), data.probs, axis=1)),
+]
+_OF_LABELLED_PROBS = {
+    "accuracy": [
+        _probmetrics("Accuracy"),
+        _torchmetrics("accuracy", average="micro"),
+        _sklearn_on_argmax("accuracy_score"),
+    ],
+    "per_class_recall": [
+        _torchmetrics("recall", average="none"),
+        _sklearn_on_argmax("recall_score", average=None),
+    ],
+    "balanced_accuracy": [
+        _torchmetrics("accuracy", average="macro"),
+        _sklearn_on_argmax("balanced_accuracy_score"),
+    ],
+    "nll": [_probmetrics("LogLoss"), _sklearn("log_loss")],
+    "brier": [_probmetrics("BrierLoss"), _sklearn("brier_score_loss")],
+    "ece": [
+        _torchmetrics("calibration_error"),
+        _probmetrics("CalibrationError"),
+        _netcal("ECE"),
+        _RELPLOT,
+    ],
+    "mce": [_torchmetrics("calibration_error", norm="max"), _netcal("MCE")],
+    "smooth_ece": [_on_top_label("relplot", lambda: _function("relplot", "smECE"))],
+    "worst_intervals": [_KUIPER],
+    "classwise_ece": [_SORT_COLUMNS],
+    "per_class_ece": [_SORT_COLUMNS],
+    "class_counts": [],
+    "relative_cross_entropy": [_LOG],
+    "cross_entropy_mae": [_LOG],
+}
+
+
+def _one_column(data: Scored) -> tuple[np.ndarray, np.ndarray]:
+    """Class 0 against the rest."""
+    return data.probs[:, 0].copy(), (data.labels == 0).astype(int)
+
+
+def _ours_on_column(metric: Callable[..., Any]) -> Prepare:
+    return lambda data: partial(metric, *_one_column(data), of_class=1)
+
+
+def _sklearn_on_column(module: str, name: str, **options: Any) -> Rival:
+    return Rival(
+        "scikit-learn",
+        lambda data: partial(_function(module, name), *_one_column(data)[::-1], **options),
+    )
+
+
+def _torchmetrics_on_column(name: str) -> Rival:
+    return Rival(
+        "torchmetrics",
+        lambda data: partial(_function(_TORCHMETRICS, name), *_tensors(*_one_column(data))),
+    )
+
+
+_OF_ONE_COLUMN = {
+    "auroc": [
+        _sklearn_on_column("sklearn.metrics", "roc_auc_score"),
+        _torchmetrics_on_column("binary_auroc"),
+    ],
+    "average_precision": [
+        _sklearn_on_column("sklearn.metrics", "average_precision_score"),
+        _torchmetrics_on_column("binary_average_precision"),
+    ],
+    "ece": [_torchmetrics_on_column("binary_calibration_error")],
+    "reliability_curve": [
+        _sklearn_on_column("sklearn.calibration", "calibration_curve", n_bins=15)
+    ],
+}
+
+
+def _products_and_sorts(count: int) -> Rival:
+    """What no exact method avoids for a linear utility, in the same float64."""
+
+    def prepare(data: Scored) -> Call:
+        tables = np.random.default_rng(0).uniform(-1, 1, (count, data.classes))
+        wide = data.probs.astype(float)
+        return lambda: (tables @ wide.T).sort(axis=1)
+
+    return baseline("product and sorts", prepare)
+
+
+def _family_cases(data: Scored) -> Iterator[Case]:
+    for family in metrics.FAMILIES[1:]:
+        if family in ("class-wise", "top-k"):
+            yield Case(f"`{family}` utilities", data, _ours(_UTILITY, family), [_SORT_COLUMNS])
+        elif not family.endswith("aligned") or data.classes <= _MOST_CLASSES_FOR_GAINS:
+            name, ours = f"{_UTILITIES} `{family}` utilities", _ours(_UTILITY, family, _UTILITIES)
+            yield Case(name, data, ours, [_products_and_sorts(_UTILITIES)])
+    if data.rows <= _MOST_ROWS_FOR_FAMILIES // 4:
+        ours = _ours(_UTILITY, "linear")
+        yield Case("1,000 `linear` utilities", data, ours, [_products_and_sorts(1000)])
+
+
+_ONE_ECE = baseline("one `ece`", _ours("ece"))
+_OTHERS: dict[str, tuple[Prepare, list[Rival]]] = {
+    '`ece`, "mass"': (_ours("ece", strategy="mass"), [_netcal("ECE", equal_intervals=False)]),
+    "`utility_calibration`, `top-class`": (_ours(_UTILITY), [_KUIPER]),
+    "`softmax`": (
+        lambda data: partial(metrics.softmax, data.logits),
+        [
+            _torch(lambda torch, logits, *_: torch.softmax(logits, 1, torch.float64)),
+            Rival(
+                "SciPy",
+                lambda data: partial(
+                    lambda softmax: softmax(data.logits.astype(float, copy=False), axis=1),
+                    _function("scipy.special", "softmax"),
+                ),
+            ),
+        ],
+    ),
+    "`nll_from_logits`": (
+        lambda data: partial(metrics.nll_from_logits, data.logits, data.labels),
+        [_torch(lambda torch, logits, _, y: torch.nn.functional.cross_entropy(logits, y))],
+    ),
+    "`entropies`": (lambda data: partial(metrics.entropies, data.probs), _ENTROPY),
+    "`entropy`": (lambda data: partial(metrics.entropy, data.probs), _ENTROPY),
+    "`tpcr`": (lambda data: partial(metrics.tpcr, data.probs, data.recalibrated), [_TWO_ARGMAX]),
+    "`tpcr_split`": (
+        lambda data: partial(metrics.tpcr_split, data.probs, data.recalibrated, data.labels),
+        [_TWO_ARGMAX],
+    ),
+    "`worst_interval`": (
+        lambda data: partial(metrics.worst_interval, data.probs.max(axis=1), data.labels == 0),
+        [_SORT],
+    ),
+    "`ecdf`": (
+        lambda data: partial(metrics.ecdf, data.probs[:, 0].copy()),
+        [
+            Rival(
+                "SciPy",
+                lambda data: partial(_function("scipy.stats", "ecdf"), data.probs[:, 0].copy()),
+            )
+        ],
+    ),
+    "`mean_interval`": (
+        lambda data: partial(metrics.mean_interval, data.probs[:, 0].copy()),
+        [
+            Rival(
+                "SciPy",
+                lambda data: partial(
+                    lambda test, runs: test(runs, 0).confidence_interval(),
+                    _function("scipy.stats", "ttest_1samp"),
+                    data.probs[:, 0].copy(),
+                ),
+            )
+        ],
+    ),
+    "`utility_family`": (
+        lambda data: lambda: list(metrics.utility_family("linear", data.classes)),
+        [
+            baseline(
+                "its random numbers",
+                lambda data: partial(np.random.default_rng(0).random, (1000, data.classes)),
+            )
+        ],
+    ),
+    "`bootstrap`": (_ours("bootstrap"), [_ONE_ECE]),
+    "`paired_bootstrap`": (
+        lambda data: partial(metrics.paired_bootstrap, data.probs, data.recalibrated, data.labels),
+        [_ONE_ECE],
+    ),
+    "`noise_floor`": (_ours("noise_floor"), [_ONE_ECE]),
+    "`audit`": (lambda data: partial(audit, data.probs, data.labels), [_SORT_COLUMNS]),
+}
+
+
+def cases(data: Scored) -> Iterator[Case]:
+    for name, rivals in _OF_LABELLED_PROBS.items():
+        yield Case(f"`{name}`", data, _ours(name), [*rivals, ARGMAX])
+    for name, rivals in _OF_ONE_COLUMN.items():
+        ours = _ours_on_column(getattr(metrics, name))
+        yield Case(f"`{name}`, one column", data, ours, [*rivals, _SORT])
+    for name, (ours, rivals) in _OTHERS.items():
+        yield Case(name, data, ours, [*rivals, ARGMAX])
+    if data.rows <= _MOST_ROWS_FOR_FAMILIES:
+        yield from _family_cases(data)
+
+
+def main() -> Iterator[Case]:
+    """Every metric, at six shapes of input."""
+    for data in scored_inputs():
+        yield from cases(data)

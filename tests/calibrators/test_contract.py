@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 import warnings
 
 import jax
@@ -10,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from experiments.benchmarks import timing
+from experiments.benchmarks.inputs import synthetic_predictions
 from oko_jax import arrays, calibrators, metrics, storage
 from oko_jax.errors import InputError
 from oko_jax.metrics import utility
@@ -146,9 +147,14 @@ def test_memory_stays_within_four_times_a_float32_input(name, options, monkeypat
     # Small blocks, run in turn, are to this input what the usual ones are to a large input.
     monkeypatch.setattr(utility, "_PRODUCT_CELLS", 2**16)
     monkeypatch.setattr(arrays, "_MAX_THREADS", 1)
-    _, probs, labels = timing.synthetic_predictions(20_000, 200)
+    _, probs, labels = synthetic_predictions(20_000, 200)
     options = options | {"labels": labels, "probs": probs, "sample_weight": 1 + labels % 3}
-    assert timing.peak_bytes(lambda: calibrators.fit(name, **options)) <= 4 * probs.nbytes
+    tracemalloc.start()
+    try:
+        calibrators.fit(name, **options)
+        assert tracemalloc.get_traced_memory()[1] <= 4 * probs.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @every_name

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from experiments.benchmarks.timing import synthetic_predictions
+from experiments.benchmarks.inputs import synthetic_predictions
 from experiments.studies import utility
 from experiments.studies.sources import read_source
 from experiments.studies.utility_protocol import Split

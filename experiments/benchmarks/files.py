@@ -1,0 +1,162 @@
+"""Reading and writing files: CSV beside pandas and Arrow, images beside Pillow and torchvision."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from experiments.benchmarks.cases import Case, Rival, baseline
+from experiments.benchmarks.inputs import Photographs, Scored, Table
+from experiments.benchmarks.timing import Call
+from oko_jax import data
+from oko_jax.csv_files import write_csv
+from oko_jax.data.images import DEFAULT_IMAGE_SIZE
+from oko_jax.predictions import read_predictions, write_predictions
+
+_ROWS_FOR_PANDAS_TO_WRITE = 200_000  # it is by far the slowest, at about 10 s a million rows
+
+
+def _pandas_reader(engine: str) -> Rival:
+    return Rival(
+        f"pandas ({engine})",
+        lambda source: partial(import_module("pandas").read_csv, source.file, engine=engine),
+    )
+
+
+def _columns(source: Scored | Table) -> dict[str, np.ndarray]:
+    if isinstance(source, Table):
+        return source.columns
+    probs = np.asfortranarray(source.probs, float)
+    return {f"prob_{k}": column for k, column in enumerate(probs.T)} | {"label": source.labels}
+
+
+def _writers(source: Scored | Table) -> list[Rival]:
+    def by_arrow(source: Scored | Table) -> Call:
+        table = import_module("pyarrow").table(_columns(source))
+        return partial(import_module("pyarrow.csv").write_csv, table, source.folder / "peer.csv")
+
+    def by_pandas(source: Scored | Table) -> Call:
+        frame = import_module("pandas").DataFrame(_columns(source))
+        return partial(frame.to_csv, source.folder / "peer.csv", index=False)
+
+    small = source.rows * getattr(source, "classes", 10) < 10 * _ROWS_FOR_PANDAS_TO_WRITE
+    return [Rival("Arrow", by_arrow), *[Rival("pandas", by_pandas)] * small]
+
+
+_READERS = [_pandas_reader("c"), _pandas_reader("pyarrow")]
+_NUMPY_READER = baseline(
+    "`np.load`", lambda source: partial(lambda file: dict(np.load(file)), source.file)
+)
+_NUMPY_WRITER = baseline(
+    "`np.savez`", lambda s: partial(np.savez, s.folder / "peer.npz", s.probs, s.labels)
+)
+
+
+def prediction_cases(source: Scored) -> Iterator[Case]:
+    def writing(source: Scored) -> Call:
+        return partial(write_predictions, source.folder / f"out{source.suffix}", source.predictions)
+
+    readers, writers = _READERS, _writers(source)
+    if source.suffix == ".npz":
+        readers, writers = [_NUMPY_READER], [_NUMPY_WRITER]
+    yield Case("`read_predictions`", source, lambda s: partial(read_predictions, s.file), readers)
+    yield Case("`write_predictions`", source, writing, writers)
+
+
+def data_set_cases(source: Table | Photographs, peers: list[Rival]) -> Iterator[Case]:
+    """The other readers share nearly all of `load_dataset`'s work, so it is their baseline."""
+
+    def loading(source: Table | Photographs) -> Call:
+        return partial(data.load_dataset, source.file)
+
+    def reading(read: Callable[[Path, data.Dataset, data.InputForm], Any], source: Any) -> Call:
+        loaded = data.load_dataset(source.file)
+        return partial(read, source.file, loaded, data.InputForm.of(loaded))
+
+    yield Case("`load_dataset`", source, loading, peers)
+    readers: dict[str, Callable[..., Any]] = {
+        "load_test_set": lambda path, known, form: data.load_test_set(
+            path, known.class_names, form
+        ),
+        "load_inputs": lambda path, _, form: data.load_inputs(path, form),
+        "iter_inputs": lambda path, _, form: sum(1 for _ in data.iter_inputs(path, form)),
+    }
+    large = getattr(source, "rows", 0) + getattr(source, "count", 0) > 10_000
+    for name in ["iter_inputs"] if large else readers:
+        rival = baseline("`load_dataset`", loading)
+        yield Case(f"`{name}`", source, partial(reading, readers[name]), [rival])
+
+
+def table_cases(table: Table) -> Iterator[Case]:
+    def writing(table: Table) -> Call:
+        return partial(write_csv, table.folder / "out.csv", table.columns)
+
+    yield from data_set_cases(table, _READERS)
+    yield Case("`write_csv`", table, writing, _writers(table))
+
+
+def csv() -> Iterator[Case]:
+    """Files of predictions, and tables."""
+    for shape in ((10_000, 10), (1_000_000, 10), (2_000, 1_000)):
+        yield from prediction_cases(Scored(*shape, suffix=".csv"))
+    yield from prediction_cases(Scored(25_000, 1_000, suffix=".npz"))
+    for rows in (1_500, 1_000_000):
+        yield from table_cases(Table(rows))
+
+
+def _by_pillow(side: int, file: str) -> np.ndarray:
+    with Image.open(file) as image:
+        if max(image.size) <= side:
+            return np.asarray(image)
+        image.draft("RGB", (side, side))
+        return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
+
+
+def _by_torchvision() -> Callable[[int, str], Any]:
+    from torchvision.io import decode_image
+    from torchvision.transforms.v2.functional import resize
+
+    def decode(side: int, file: str) -> Any:
+        image = decode_image(file)
+        return (image if max(image.shape) <= side else resize(image, [side, side])).numpy()
+
+    return decode
+
+
+def _image_loop(name: str, load: Callable[[], Callable[[int, str], Any]], threads: int) -> Rival:
+    def read(decode: Callable[[str], Any], root: Path) -> np.ndarray:
+        files = [f"{folder}/{name}" for folder, _, names in os.walk(root) for name in sorted(names)]
+        shares = [files[start::threads] for start in range(threads)]
+        with ThreadPoolExecutor(threads) as pool:
+            decoded = pool.map(lambda share: [decode(file) for file in share], shares)
+            return np.stack([image for share in decoded for image in share])
+
+    return Rival(
+        f"{name}{', threaded' * (threads > 1)}",
+        lambda source: partial(read, partial(load(), DEFAULT_IMAGE_SIZE), source.file),
+    )
+
+
+_IMAGE_LOOPS = [
+    _image_loop(name, load, threads)
+    for name, load in (("Pillow", lambda: _by_pillow), ("torchvision", _by_torchvision))
+    for threads in {1, os.cpu_count() or 1}
+]
+
+
+def image_cases(photographs: Photographs) -> Iterator[Case]:
+    return data_set_cases(photographs, _IMAGE_LOOPS)
+
+
+def images() -> Iterator[Case]:
+    """Folders of images. Larger ones are reduced to 128 x 128, by the peers too."""
+    yield from image_cases(Photographs(200, (32, 32)))
+    yield from image_cases(Photographs(200, (640, 480)))
+    yield from image_cases(Photographs(20_000, (32, 32)))
+    yield from image_cases(Photographs(20_000, (32, 32), ".png"))
