@@ -8,7 +8,7 @@ from importlib import import_module
 
 from oko_jax.errors import InputError, plain_errors
 
-STUDIES = ("oko", "cord", "utility")
+STUDIES = ("oko", "open-set", "cord", "utility")
 
 
 def main(args: list[str]) -> None:

@@ -11,6 +11,7 @@ from oko_jax import open_set
 from oko_jax.data import Dataset
 from oko_jax.errors import InputError
 from oko_jax.models import pretrained
+from oko_jax.open_set.recipes import with_pool
 from oko_jax.training import METHODS, Config, MethodChoice, choose_method, make_config
 from oko_jax.training.model import frozen
 from oko_jax.training.recipes import features_config, fine_tuning_config
@@ -68,11 +69,20 @@ def image_side(model: str, image_size: int | None) -> int:
     return image_size or (pretrained.SIDE if model in ("auto", "pretrained") else _SMALL_SIDE)
 
 
-def check_choices(method: str, model: str, settings: Mapping[str, Any]) -> MethodChoice:
+def name_method(method: str, has_pool: bool) -> str:
+    return method if method != "auto" else "calimatch-plus" if has_pool else "oko-pooled"
+
+
+def check_choices(
+    method: str, model: str, settings: Mapping[str, Any], has_pool: bool
+) -> MethodChoice:
     """Refuse the mistakes that show without any data."""
+    name = method.partition("@")[0]
+    if not has_pool and name in open_set.METHODS.keys() - {"supervised"}:
+        raise InputError(f"{name} learns from unlabelled data; give some with --unlabelled")
     if model not in MODELS:
         raise InputError(f"no model is called {model!r}; choose from {', '.join(MODELS)}")
-    choice = choose_method(method, settings)
+    choice = choose_method(name_method(method, has_pool), settings, ALL_METHODS)
     check_known(settings, [*choice.settings, *Config().settings()])
     return choice
 
@@ -87,10 +97,16 @@ def choose_design(
     encoder: nn.Module | None,
     image_size: int | None,
     settings: Mapping[str, Any],
+    has_pool: bool,
 ) -> Design:
-    choice = check_choices(method, model, settings)
+    choice, method = check_choices(method, model, settings, has_pool), name_method(method, has_pool)
     inputs, size = dataset.train.inputs, len(dataset.train)
     shape = inputs.shape[1:]
+
+    def finished(config: Config) -> Config:
+        if has_pool and method.partition("@")[0] not in METHODS:
+            config = with_pool(config, size)
+        return config.override(**choice.config_changes)
 
     asked = model == "pretrained" or backbone is not None or fine_tune
     if asked and (encoder or model not in ("auto", "pretrained")):
@@ -106,7 +122,7 @@ def choose_design(
             config = fine_tuning_config(size, dataset.name)
         else:
             config = features_config(network.width, size, "linear")
-        config = config.override(**choice.config_changes)
+        config = finished(config)
         if not fine_tune and any(vars(config.augmentation).values()):
             raise InputError("frozen features are computed once; augmentation needs --fine-tune")
         return Design(method, choice, config, None, network, variables, fine_tune)
@@ -114,5 +130,4 @@ def choose_design(
     config = make_config("modern", inputs, dataset.num_classes, size, dataset.name)
     if model != "auto":
         config = config.override(model=model, batch_norm=model.startswith("resnet"))
-    config = config.override(**choice.config_changes)
-    return Design(method, choice, config, None if encoder is None else frozen(encoder))
+    return Design(method, choice, finished(config), None if encoder is None else frozen(encoder))

@@ -9,17 +9,59 @@ from oko_jax import calibrators
 from oko_jax.classifier.calibration import Calibration
 from oko_jax.classifier.design import Design
 from oko_jax.data import InputForm, TableEncoder
+from oko_jax.errors import InputError
+from oko_jax.open_set import Detector
+from oko_jax.training import Method, Trainer
 from oko_jax.training.model import Model, evaluate
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
     model: Model
+    method: Method
     table_encoder: TableEncoder | None
+    detector: Detector | None  # if it was trained with unlabelled data
+
+    @classmethod
+    def of(
+        cls,
+        trainer: Trainer,
+        variables: dict[str, Any],
+        input_shape: tuple[int, ...],
+        table_encoder: TableEncoder | None,
+        detector_arrays: dict[str, np.ndarray] | None,
+    ) -> "Member":
+        detector = Detector.from_arrays(detector_arrays) if detector_arrays else None
+        return cls(trainer.model(variables, input_shape), trainer.method, table_encoder, detector)
 
     def logits(self, inputs: Any) -> np.ndarray:
-        encoded = self.table_encoder.transform(inputs) if self.table_encoder else inputs
-        return self.model.logits(encoded)
+        return self.model.logits(self._encoded(inputs))
+
+    def unknown(self, inputs: Any) -> tuple[np.ndarray, float]:
+        """Unknown-class scores, and the threshold above which they are flagged."""
+        if self.detector is None:
+            raise InputError("only a model that was trained with unlabelled data flags unknowns")
+        scores = self.detector.scores(self.method, self.model, self._encoded(inputs))
+        return scores, self.detector.threshold
+
+    def flags(self, inputs: Any) -> np.ndarray:
+        return np.greater(*self.unknown(inputs))
+
+    def _encoded(self, inputs: Any) -> np.ndarray:
+        return self.table_encoder.transform(inputs) if self.table_encoder else inputs
+
+
+class Pool(NamedTuple):
+    """The unlabelled data that a model learnt from."""
+
+    size: int
+    flagged: float  # its share that looks unknown
+    false_alarms: float  # the share of held-out labelled rows that do
+
+
+class Unknown(NamedTuple):
+    score: np.ndarray  # [N] in [0, 1], higher for an input of none of the classes
+    flagged: np.ndarray  # [N] bool
 
 
 class HeldOut(NamedTuple):
@@ -40,6 +82,7 @@ class Ensemble:
     members: list[Member]
     calibration: Calibration
     held_out: HeldOut
+    pool: Pool | None = None
 
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:
         return self.probs_of_features(self.features(inputs), prior)
@@ -61,6 +104,11 @@ class Ensemble:
     def probs_of_features(self, features: Any, prior: np.ndarray) -> np.ndarray:
         logits = np.mean([member.logits(features) for member in self.members], axis=0)
         return shift(self.calibration.probs(logits), prior)
+
+    def unknown_of_features(self, features: Any) -> Unknown:
+        scores, thresholds = zip(*(m.unknown(features) for m in self.members), strict=True)
+        score = np.mean(scores, axis=0)
+        return Unknown(score, score > np.mean(thresholds))
 
 
 def shift(probs: np.ndarray, prior: np.ndarray) -> np.ndarray:

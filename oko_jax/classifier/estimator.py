@@ -17,7 +17,8 @@ from oko_jax.classifier import in_memory, saving
 from oko_jax.classifier.assessment import Assessment, assess
 from oko_jax.classifier.crossfit import cross_fit
 from oko_jax.classifier.design import choose_design, image_side
-from oko_jax.data import Dataset
+from oko_jax.classifier.ensemble import Unknown
+from oko_jax.data import Dataset, InputForm
 from oko_jax.deployment.frequencies import parse_frequencies
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
@@ -29,7 +30,8 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
     """Cross-fits a network on images, a DataFrame or features, and calibrates it.
 
     Args:
-        method: any method of the `oko` study.
+        method: any method of the `oko` or `open-set` study; auto is oko-pooled, or
+            calimatch-plus if there is unlabelled data.
         model: auto, pretrained, cnn, resnet18, resnet34, mlp or linear.
         backbone: resnet18, resnet50, or a folder with pretrained weights.
         fine_tune: train the backbone too, instead of freezing it.
@@ -43,7 +45,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: str = "oko-pooled",
+        method: str = "auto",
         *,
         model: str = "auto",
         backbone: str | None = None,
@@ -68,18 +70,28 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows with equal `groups`, such as one patient's, are held out together."""
+    def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
+        """Rows with equal `groups`, such as one patient's, are held out together.
+
+        `unlabelled` is more rows like X's, which may be of classes that `y` does not have.
+        """
         side = image_side(self.model, self.image_size)
         dataset, classes = in_memory.to_dataset(X, y, groups, side)
-        self.fit_dataset(dataset)
+        if unlabelled is not None:
+            unlabelled = in_memory.to_inputs(unlabelled, InputForm.of(dataset), "unlabelled")
+        self.fit_dataset(dataset, unlabelled=unlabelled)
         self.classes_ = classes
         if isinstance(X, pd.DataFrame):
             self.n_features_in_ = X.shape[1]  # identifiers included
         return self
 
-    def fit_dataset(self, dataset: Dataset, work_folder: PathLike | None = None) -> Self:
-        """Fit on what `data.load_dataset` gives. With a `work_folder`, a stopped fit resumes."""
+    def fit_dataset(
+        self, dataset: Dataset, work_folder: PathLike | None = None, unlabelled: Any = None
+    ) -> Self:
+        """Fit on what `data.load_dataset` gives, and the inputs of `data.load_inputs`.
+
+        With a `work_folder`, a stopped fit resumes.
+        """
         _frequencies(self.prior, dataset.class_names, np.bincount(dataset.train.labels))
         seed = 0 if self.random_state is None else self.random_state
         if not isinstance(seed, int | np.integer) or seed < 0:
@@ -93,9 +105,12 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
             encoder=self.encoder,
             image_size=self.image_size,
             settings=self.settings or {},
+            has_pool=unlabelled is not None,
         )
         folder = None if work_folder is None else Path(work_folder)
-        self.ensemble_ = cross_fit(dataset, design, self.folds, int(seed), folder, not self.verbose)
+        self.ensemble_ = cross_fit(
+            dataset, design, self.folds, int(seed), folder, not self.verbose, unlabelled
+        )
         self.classes_ = np.array(dataset.class_names)
         self.n_features_in_ = dataset.train.inputs.shape[1]
         return self
@@ -114,6 +129,14 @@ class OkoClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         top = self.predict_proba(X).argmax(axis=1)
         return self.classes_[top]
+
+    def predict_unknown(self, X: Any) -> Unknown:
+        """Each row's `.score` for being of none of the classes, and whether it is `.flagged`."""
+        check_is_fitted(self)
+        ensemble = self.ensemble_
+        return ensemble.unknown_of_features(
+            ensemble.features(in_memory.to_inputs(X, ensemble.form))
+        )
 
     def predict_sets(self, X: Any, coverage: float = 0.9, per_class: bool = False) -> np.ndarray:
         """Bool [N, C]: sets that hold the true class in about `coverage` of the rows."""

@@ -48,16 +48,18 @@ def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, n
     ), classes
 
 
-def to_inputs(x: Any, form: InputForm) -> Any:
+def to_inputs(x: Any, form: InputForm, origin: str = "X") -> Any:
     inputs = _dense(x)
     if not len(inputs):
-        raise InputError("X has no rows")
+        raise InputError(f"{origin} has no rows")
     if not form.columns:
-        return form.conform(np.asarray(inputs), "X")
+        return form.conform(np.asarray(inputs), origin)
     if isinstance(inputs, pd.DataFrame):
         return inputs
     if inputs.shape[1:] != form.shape:
-        raise InputError(f"X needs the {form.shape[0]} training columns, not shape {inputs.shape}")
+        raise InputError(
+            f"{origin} needs the {form.shape[0]} training columns, not shape {inputs.shape}"
+        )
     return pd.DataFrame(inputs, columns=list(form.columns))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from oko_jax import storage
 from oko_jax.classifier.calibration import Calibration
 from oko_jax.classifier.design import ALL_METHODS, Design
-from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member
+from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member, Pool
 from oko_jax.data import InputForm, TableEncoder
 from oko_jax.errors import InputError
 from oko_jax.models.pretrained import Backbone
@@ -36,6 +36,7 @@ def save(folder: Path, ensemble: Ensemble, estimator_fields: dict[str, Any]) -> 
         "backbone": backbone and [backbone.stages, backbone.bottleneck, backbone.side],
         "fine_tune": design.fine_tune,
         "temperature": ensemble.calibration.temperature,
+        "pool": ensemble.pool and ensemble.pool._asdict(),
         "members": [
             {
                 "input_shape": member.model.input_shape,
@@ -51,6 +52,8 @@ def save(folder: Path, ensemble: Ensemble, estimator_fields: dict[str, Any]) -> 
         "backbone": design.backbone_variables if design.frozen_backbone else {},
         **{f"member{n}": member.model.variables for n, member in enumerate(ensemble.members)},
     }
+    for n, member in enumerate(ensemble.members):
+        arrays[f"detector{n}"] = member.detector.to_arrays() if member.detector else {}
     storage.save_record(folder / FILE, _KIND, _VERSION, fields, flatten(arrays))
 
 
@@ -95,9 +98,12 @@ def _rebuild(
     names = tuple(fields["class_names"])
     trainer = Trainer(design.method, design.config, names, encoder=design.encoder)
     members = [
-        Member(
-            trainer.model(arrays[f"member{n}"], tuple(member["input_shape"])),
+        Member.of(
+            trainer,
+            arrays[f"member{n}"],
+            tuple(member["input_shape"]),
             member["table_encoder"] and TableEncoder.from_json(member["table_encoder"]),
+            arrays.get(f"detector{n}"),
         )
         for n, member in enumerate(fields["members"])
     ]
@@ -109,4 +115,5 @@ def _rebuild(
         members=members,
         calibration=Calibration(fields["temperature"], np.asarray(arrays["bias"])),
         held_out=HeldOut(**arrays["held_out"]),
+        pool=Pool(**fields["pool"]) if fields.get("pool") else None,
     )

@@ -54,12 +54,17 @@ def run(options: Options) -> None:
         classifier.set_params(prior=",".join(options.prior))
     ensemble, prior, conformal = classifier.ensemble_, classifier.prior_, classifier.conformal()
     names = ensemble.class_names
+    flagged: list[int] = []
 
     def blocks() -> Iterator[Block]:
         for ids, inputs in data.iter_inputs(options.input, ensemble.form, batch_size=_ROWS_AT_ONCE):
-            probs = ensemble.probs(inputs, prior)
+            features, others = ensemble.features(inputs), {"id": ids}
+            probs = ensemble.probs_of_features(features, prior)
+            if ensemble.pool:
+                others["unknown_score"], others["unknown"] = ensemble.unknown_of_features(features)
+                flagged.append(others["unknown"].sum())
             outcome = act(probs, names, policy, conformal=conformal, sets_prior=prior)
-            predictions = Predictions({"probs": probs}, names, others={"id": ids}, scores_at=1)
+            predictions = Predictions({"probs": probs}, names, others=others, scores_at=1)
             yield Block(predictions, outcome.sets, outcome.decisions)
 
     rows = write_blocks(options.out, blocks())
@@ -67,3 +72,5 @@ def run(options: Options) -> None:
     shifted = f"the class frequencies {describe_frequencies(prior, trained_on, names)}"
     assumed = "the training data's class frequencies" if classifier.prior == "train" else shifted
     print(wrap(f"Wrote {options.out}: {rows:,} rows, predicted for {assumed}."))
+    if ensemble.pool:
+        print(f"{sum(flagged):,} of them are flagged as of an unknown class.")

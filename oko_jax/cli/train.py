@@ -13,17 +13,21 @@ from oko_jax import data, storage
 from oko_jax.audit import Audit
 from oko_jax.classifier import OkoClassifier, saving
 from oko_jax.classifier.assessment import assess_on
-from oko_jax.classifier.design import MODELS, check_choices, image_side
+from oko_jax.classifier.design import ALL_METHODS, MODELS, check_choices, image_side
 from oko_jax.cli.files import check_output
 from oko_jax.data import Examples
 from oko_jax.errors import InputError
 from oko_jax.predictions import Predictions, write_predictions
 from oko_jax.report.model_page import format_model, model_page
-from oko_jax.training import METHODS, backend
+from oko_jax.training import backend
 from oko_jax.training.settings import parse_flags
 
 _REPORT, _HELD_OUT, _TEST = "report.html", "out_of_fold.csv", "test.csv"
 _WORK = ".oko-unfinished"  # deleted at the end, so it must be no name of a user's
+_METHODS_HELP = (
+    "By default oko-pooled, or calimatch-plus with --unlabelled. "
+    f"One of: {', '.join(ALL_METHODS)}, or MODULE:FUNCTION."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Options:
     """A folder of images by class, a CSV table or manifest, an .npz, `digits` or a TFDS name."""
     out: Path
     """The model's folder. After a stop, run the same command again to continue."""
+    unlabelled: str | None = None
+    """More inputs, without labels and of any class. The model learns from them, and will flag
+    inputs that are of none of its classes."""
     test: str | None = None
     """Separate labelled data to score the model on; by default DATA's own test split, if any."""
     label: str = "label"
@@ -40,7 +47,7 @@ class Options:
     """A CSV's column of patients, sites or the like, whose rows are held out together."""
     prior: tuple[str, ...] = ("train",)
     """The class frequencies to predict for: `train`, `uniform`, `0.9 0.1` or `cat=90 dog=10`."""
-    method: Annotated[str, arg(help=f"{', '.join(METHODS)}, or MODULE:FUNCTION.")] = "oko-pooled"
+    method: Annotated[str, arg(help=_METHODS_HELP)] = "auto"
     model: Annotated[str, arg(help=f"One of: {', '.join(MODELS)}.")] = "auto"
     backbone: str | None = None
     """Pretrained weights: resnet18 (the default for photographs), resnet50, or a folder."""
@@ -62,24 +69,22 @@ class Options:
 
 def run(options: Options) -> None:
     out = options.out
-    _check_folder(out, options.overwrite, [Path(s) for s in (options.data, options.test) if s])
+    sources = (options.data, options.test, options.unlabelled)
+    _check_folder(out, options.overwrite, [Path(source) for source in sources if source])
     settings = parse_flags([f"--{setting}" for setting in options.set])
-    check_choices(options.method, options.model, settings)
+    check_choices(options.method, options.model, settings, options.unlabelled is not None)
     print(f"backend: {backend.start()}")
     columns: dict[str, Any] = {"label": options.label, "group": options.group}
     side = image_side(options.model, options.image_size)
     dataset = data.load_dataset(options.data, image_size=side, **columns)
-    test = dataset.test
+    test, form, pool = dataset.test, data.InputForm.of(dataset), None
+    if options.unlabelled is not None:
+        pool = data.load_inputs(options.unlabelled, form).inputs
     if options.test:
-        form = data.InputForm.of(dataset)
         test = data.load_test_set(options.test, dataset.class_names, form, **columns)
-    leaks = []
-    if test and (seen := data.seen_in_training(test, dataset.train).sum()):
-        leaks.append(
-            f"{seen:,} of the {len(test):,} test rows repeat a training row or share its group, "
-            "which flatters the test figures."
-        )
-        warnings.warn(leaks[0], stacklevel=1)
+    leaks = _leaks(test, dataset.train, pool) if test else []
+    for leak in leaks:
+        warnings.warn(leak, stacklevel=1)
 
     classifier = OkoClassifier(
         options.method,
@@ -94,7 +99,7 @@ def run(options: Options) -> None:
         verbose=True,
     )
     with storage.exclusive(out):
-        classifier.fit_dataset(dataset, out / _WORK)
+        classifier.fit_dataset(dataset, out / _WORK, pool)
         ensemble, prior, assessment = classifier.ensemble_, classifier.prior_, classifier.assess()
         tested = assess_on(test, ensemble, prior) if test else None
         page = model_page(dataset.name, ensemble, prior, assessment, tested, leaks)
@@ -108,6 +113,17 @@ def run(options: Options) -> None:
         shutil.rmtree(out / _WORK)
     print(format_model(ensemble, prior, assessment, tested))
     print(f"\nWrote {out}. Its report: {out / _REPORT}")
+
+
+def _leaks(test: Examples, train: Examples, pool: Any) -> list[str]:
+    known = {"repeat a training row or share its group": train}
+    if pool is not None:
+        known["are also among the unlabelled inputs"] = data.unlabelled_examples(pool)
+    return [
+        f"{seen:,} of the {len(test):,} test rows {how}, which flatters the test figures."
+        for how, examples in known.items()
+        if (seen := data.seen_in_training(test, examples).sum())
+    ]
 
 
 def _check_folder(out: Path, overwrite: bool, sources: list[Path]) -> None:

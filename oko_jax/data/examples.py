@@ -67,6 +67,11 @@ class Dataset:
         return len(self.class_names)
 
 
+def unlabelled_examples(inputs: Any) -> Examples:
+    """Inputs with the label -1, so that they can be indexed and compared like any others."""
+    return Examples(inputs, np.full(len(inputs), -1, np.int32))
+
+
 def numeric_rows(inputs: Any) -> np.ndarray:
     """[N, D] contiguous numbers whose rows are equal exactly where the inputs' rows are."""
     if not isinstance(inputs, np.ndarray):

@@ -14,19 +14,24 @@ _HELD_OUT_ONE_IN = 5
 
 
 def assign_folds(
-    examples: Examples, num_folds: int, seed: int, class_names: Sequence[str] | None = None
+    examples: Examples,
+    num_folds: int,
+    seed: int,
+    class_names: Sequence[str] | None = None,
+    units: np.ndarray | None = None,
 ) -> np.ndarray:
     """The fold, int32 [N], in which each row is held out; `ALWAYS_TRAIN` (-1) for never.
 
     Classes are spread evenly, groups and exact duplicates stay together, and every fold's training
     rows hold every class. No fold is empty: with few rows or groups there are fewer than asked.
+    `units` is `related_rows(examples)`, for a caller that has it already.
     """
     if not isinstance(num_folds, int | np.integer) or num_folds < 2:
         raise InputError(f"need at least 2 folds, as a whole number, not {num_folds!r}")
     if not len(examples):
         raise InputError("there are no examples to split")
     rng = np.random.default_rng(seed)
-    labels, units = examples.labels, related_rows(examples)
+    labels, units = examples.labels, related_rows(examples) if units is None else units
     sizes = np.bincount(units)
     folds = np.empty(len(labels), np.int32)
     counts = np.zeros((num_folds, labels.max() + 1), np.int64)
@@ -93,16 +98,20 @@ def _place_singles(
         counts[:, label] += np.bincount(folds[members], minlength=len(counts))
 
 
+def split_off_test(dataset: Dataset) -> tuple[Examples, Examples]:
+    """Training and test examples. A source without a test set gives up a stratified fifth."""
+    if dataset.test is None:
+        return _hold_out_fifth(dataset.train, dataset.class_names)
+    return dataset.train, dataset.test
+
+
 def split_for_study(dataset: Dataset) -> tuple[Examples, Examples, Examples]:
     """The pool that subsets are drawn from, the validation set and the test set.
 
-    The same data always splits the same way. A source without a test set gives up a stratified
-    fifth. Validation is the last fifth of the rest where that is representative, as in the OKO
-    paper, and otherwise a stratified fifth.
+    The same data always splits the same way. Validation is the last fifth of the training
+    examples where that is representative, as in the OKO paper, and otherwise a stratified fifth.
     """
-    train, test = dataset.train, dataset.test
-    if test is None:
-        train, test = _hold_out_fifth(train, dataset.class_names)
+    train, test = split_off_test(dataset)
     cut = len(train) - len(train) // _HELD_OUT_ONE_IN
     pool, validation = train.take(slice(cut)), train.take(slice(cut, None))
     if not _is_representative(pool, validation, dataset.num_classes):

@@ -18,6 +18,7 @@ from oko_jax.open_set.method import (
     WARM_UP,
     OpenSetMethod,
     Score,
+    View,
     detector_doubt,
     forward,
     has_passed,
@@ -60,6 +61,7 @@ def calimatch(
     labelled_share: float = 1.0,
     gate: Literal["detector", "neighbours", "none"] = "detector",
     vote: float = 0.0,
+    warps_suffice: bool = False,
     score: Score = "own",
 ) -> OpenSetMethod:
     """Pseudo-labels what a calibrated classifier and a calibrated detector both accept.
@@ -76,8 +78,9 @@ def calimatch(
 
     def loss(batch: Batch) -> jax.Array:
         labels, unlabelled = batch.labels, pool(batch)
-        weak_parts = [("weak", unlabelled)] * (1 + two_views)
-        views = make_views(batch, ("labelled", batch.inputs), ("strong", unlabelled), *weak_parts)
+        hard: View = "labelled" if warps_suffice and batch.config.augmentation.elastic else "strong"
+        parts: list[tuple[View, jax.Array]] = [("labelled", batch.inputs), (hard, unlabelled)]
+        views = make_views(batch, *parts, *[("weak", unlabelled)] * (1 + two_views))
         if not two_views:
             own, strong, weak = forward(batch, views[:2], views[2:])
         elif unlabelled.ndim == 2:  # training adds noise to features, and targets must have none
@@ -180,6 +183,7 @@ calimatch_plus = functools.partial(
     labelled_share=0.5,
     gate="neighbours",
     vote=3.0,
+    warps_suffice=True,
     score="neighbours",
 )
 

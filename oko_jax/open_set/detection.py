@@ -1,7 +1,7 @@
 """Scoring and flagging inputs of unknown classes, with a trained network of any method."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -11,8 +11,8 @@ import numpy as np
 from oko_jax.errors import require
 from oko_jax.open_set import losses
 from oko_jax.open_set.description import read_features
-from oko_jax.open_set.method import CONFIDENT, OpenSetMethod, Score, Threshold
-from oko_jax.open_set.neighbourhood import Neighbourhood, build_graph
+from oko_jax.open_set.method import CONFIDENT, Score, Threshold
+from oko_jax.open_set.neighbourhood import Neighbourhood, graph_of
 from oko_jax.training import Job, Method, Model
 
 SCORES = get_args(Score)
@@ -29,6 +29,14 @@ class Detector:
     threshold: float
     arrays: dict[str, np.ndarray]
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {"score": np.array(self.score), "threshold": np.array(self.threshold), **self.arrays}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Detector":
+        rest = dict(arrays)
+        return cls(rest.pop("score").item(), rest.pop("threshold").item(), rest)
+
     def scores(self, method: Method, model: Model, inputs: np.ndarray) -> np.ndarray:
         if self.score == "neighbours":
             return Neighbourhood(**self.arrays).unknown(model, inputs)
@@ -36,7 +44,7 @@ class Detector:
             features, known = _unit_features(model, inputs), self.arrays["features"].T
             blocks = np.array_split(features, -(-len(features) // _BLOCK))
             return (1 - np.concatenate([(b @ known).max(axis=1) for b in blocks]).clip(max=1)) / 2
-        own = method.unknown if isinstance(method, OpenSetMethod) else None
+        own = getattr(method, "unknown", None)
         return model.read(inputs, _reader(self.score == "energy", own, method.predict)).astype(
             float
         )
@@ -44,17 +52,16 @@ class Detector:
 
 def fit_detector(method: Method, model: Model, job: Job, score: Score | None = None) -> Detector:
     """The method's own detector, or one with another `score`. Thresholds come from `job` alone."""
-    is_open = isinstance(method, OpenSetMethod)
-    score = score or (method.score if is_open else "own")
+    score = score or getattr(method, "score", "own")
     require(score in SCORES, f"the score is one of {', '.join(SCORES)}, not {score!r}")
     if score == "neighbours":
-        return Detector(score, 0.5, build_graph(model, job).neighbourhood._asdict())
+        return Detector(score, 0.5, graph_of(model, job).neighbourhood._asdict())
 
     def some_of(inputs: np.ndarray, most: int = _MOST_EXAMPLES) -> np.ndarray:
         return inputs[np.random.default_rng(job.seed).permutation(len(inputs))[:most]]
 
     arrays = {"features": _unit_features(model, some_of(job.inputs))} if score == "distance" else {}
-    own: Threshold = method.threshold if is_open else 1 - CONFIDENT
+    own: Threshold = getattr(method, "threshold", 1 - CONFIDENT)
     rules: dict[str, Threshold] = {"own": own, "energy": "log-otsu", "distance": "otsu"}
     if not isinstance(rule := rules[score], str):
         return Detector(score, rule, arrays)

@@ -6,11 +6,12 @@ nothing in the graph are told by their distance to it.
 """
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse, special
 
-from oko_jax.open_set.description import Projection, describe
+from oko_jax.open_set.description import Projection, describe, is_learned
 from oko_jax.training import Job, Model
 from oko_jax.training.job import Memory
 
@@ -55,7 +56,17 @@ class Graph(NamedTuple):
     nearest: np.ndarray
 
 
-def build_graph(model: Model, job: Job) -> Graph:
+# Training and then the detector both need a job's graph.
+_GRAPHS: WeakKeyDictionary[Job, Graph] = WeakKeyDictionary()
+
+
+def graph_of(model: Model, job: Job) -> Graph:
+    if job not in _GRAPHS or is_learned(model.input_shape):
+        _GRAPHS[job] = _build_graph(model, job)
+    return _GRAPHS[job]
+
+
+def _build_graph(model: Model, job: Job) -> Graph:
     rng = np.random.default_rng(job.seed)
     labelled = _spread_over_classes(job.labels, rng)[:_MOST_LABELLED]
     unlabelled = rng.permutation(len(job.pool))[:_MOST_UNLABELLED]
@@ -85,7 +96,7 @@ def build_graph(model: Model, job: Job) -> Graph:
 
 def survey(model: Model, job: Job) -> Memory:
     """Each pool input's unknown score and nearest anchors, with what `vote` needs of the graph."""
-    graph = build_graph(model, job)
+    graph = graph_of(model, job)
     places = [np.empty((len(job.pool), graph.nearest.shape[1]), kind) for kind in ("f4", "i4")]
     others = np.delete(np.arange(len(job.pool)), graph.unlabelled)
     for whole, of_anchors in zip(places, (graph.distances, graph.nearest), strict=True):

@@ -48,19 +48,14 @@ def make_config(
 
 def with_pool(config: Config, size: int) -> Config:
     """Adapt a config for `size` labelled examples alone."""
-    steps = config.steps
-    # Warps that suit handwriting are a strong view already, and tones and holes only hurt it.
-    handwriting = bool(config.augmentation.elastic)
-    if config.augmentation.stroke:  # the pool does the work of its many steps
+    steps, changes = config.steps, config.augmentation
+    if changes.stroke:  # handwriting's many steps are for want of data, which the pool supplies
         steps = max(_FEWEST_STEPS, round(30 * size // config.batch_size, -2))
-    elif config.model == "cnn" and not handwriting:
+    elif changes.shift and not changes.elastic:
         steps = max(_FEWEST_STEPS, steps)
+    operations = 2 * (changes != Augmentation())
     return config.override(
-        steps=steps,
-        epochs=_EPOCHS,
-        weak=0.3,
-        rand_augment=0 if handwriting or config.model in ("mlp", "linear") else 2,
-        cutout=0 if handwriting else 0.4,
+        steps=steps, epochs=_EPOCHS, weak=0.3, rand_augment=operations, cutout=0.4
     )
 
 

@@ -87,6 +87,12 @@ def _account(model: "Ensemble", prior: np.ndarray) -> list[str]:
         f"Out-of-fold figures come from {held:,} rows, each predicted by a network and a "
         f"calibration that never saw it. They describe {subject}.",
     ]
+    if pool := model.pool:
+        lines.append(
+            f"Unknown classes: {pool.flagged:.0%} of the {pool.size:,} unlabelled inputs are "
+            f"flagged, and so are {pool.false_alarms:.0%} of the labelled rows, out of fold. "
+            "Probabilities and the figures below are for inputs of the known classes."
+        )
     if len(unseen := np.delete(model.class_names, model.held_out.labels)):
         lines.append(
             f"No example of {some(unseen)} could be held out, so the out-of-fold figures leave "

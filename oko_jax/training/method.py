@@ -23,6 +23,10 @@ class Task(NamedTuple):
     steps: int = 1
     epochs: int = 1
 
+    @classmethod
+    def of(cls, config: Config, num_classes: int) -> "Task":
+        return cls(num_classes, config.batch_size * config.batch_scale, config.steps, config.epochs)
+
 
 class Draw(NamedTuple):
     """One step's sample."""

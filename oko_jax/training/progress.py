@@ -25,7 +25,7 @@ class Progress:
             disable=not (console.is_terminal or console.is_jupyter),
         )
         self._overall = self._bars.add_task("in all", total=total_steps, note="")
-        self._finished_steps = 0
+        self._running: dict[str, progress.TaskID] = {}
 
     def __enter__(self) -> "Progress":
         self._bars.start()
@@ -34,18 +34,21 @@ class Progress:
     def __exit__(self, *exception: Any) -> None:
         self._bars.stop()
 
-    @contextmanager
-    def run(self, description: str, steps: int) -> Iterator[Callable[[int, float], None]]:
-        """Yields the `on_progress` function for `Trainer.fit`."""
-        bar = self._bars.add_task(description, total=steps, note="")
+    def follow(self, name: str, steps: int) -> Callable[[int, float], None]:
+        """Add a run's bar, until `finish`. Returns the `on_progress` function for its job."""
+        bar = self._running[name] = self._bars.add_task(name, total=steps, note="")
+        done = 0
 
         def update(step: int, loss: float) -> None:
+            nonlocal done
             self._bars.update(bar, completed=step, note=f"loss {loss:.3f}")
-            self._bars.update(self._overall, completed=self._finished_steps + step)
+            self._bars.advance(self._overall, step - done)
+            done = step
 
-        yield update
-        self._finished_steps += steps
-        self._bars.remove_task(bar)
+        return update
+
+    def finish(self, name: str) -> None:
+        self._bars.remove_task(self._running.pop(name))
 
     @contextmanager
     def side_task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:

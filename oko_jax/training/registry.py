@@ -48,6 +48,9 @@ class MethodChoice:
             raise InputError(f"a method must return an oko_jax.training.Method, not {method!r}")
         return method
 
+    def build(self, config: Config, num_classes: int) -> Method:
+        return self(Task.of(config, num_classes))
+
     def __hash__(self) -> int:
         return hash((self.factory, repr(self.settings)))
 

@@ -1,6 +1,5 @@
 """The study's report: which tables and figures appear, and what is said about them."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from experiments.studies.grid.scores import Scored
+from experiments.studies.grid.summary import add_configuration, add_reliability, add_up, subtitle
 from experiments.studies.oko import summary
-from experiments.studies.oko.scores import Scored
 from oko_jax import theory
 from oko_jax.report import oko_study as draw
 from oko_jax.report.page import Page
@@ -29,18 +29,16 @@ _HOW_TO_READ = (
 
 def build(scored: list[Scored], command: Mapping[str, Any]) -> Page:
     settings = dict(summary.settings(scored))
-    options = command["options"]
-    backends = "; ".join(dict.fromkeys(run.row["backend"] for run in scored))
     page = Page(
         f"Odd-k-out training on {', '.join(dict.fromkeys(run.row['dataset'] for run in scored))}",
-        f"{len(scored)} runs, {options['recipe']} recipe, {options['bins']} ECE bins, {backends}",
+        subtitle(scored, command),
     )
     _add_results(page, settings)
     _add_curves(page, settings)
     _add_head_and_tail(page, settings)
     _add_confidence(page, settings, scored)
     _add_method(page)
-    _add_configuration(page, scored, command)
+    add_configuration(page, scored, command)
     return page
 
 
@@ -99,25 +97,14 @@ def _add_head_and_tail(page: Page, settings: Settings) -> None:
 def _add_confidence(page: Page, settings: Settings, scored: list[Scored]) -> None:
     for title, runs in settings.items():
         page.section(f"Confidence: {title}")
-        by_method = runs.groupby("method", sort=False).indices
-        layout: dict[str, Any] = {"columns": 4, "size": (2.5, 2.6), "sharey": True}
-        reliability, reliability_axes = panels(len(by_method), **layout)
-        entropy, entropy_axes = panels(len(by_method), **layout)
-        for place, method in enumerate(runs["method"].unique()):
-            own = [scored[row] for row in runs.index[by_method[method]]]
-            curves = _add_up([run.curves for run in own])
-            draw.plot_pooled_reliability(curves, reliability_axes[place], str(method))
-            classes = len(own[0].record["class_names"])
-            histograms = _add_up([run.entropies for run in own])
-            draw.plot_entropies(histograms, np.log(classes), entropy_axes[place], str(method))
-        for figure in (reliability, entropy):
-            shared_legend(figure)
-        page.figure(
-            reliability,
-            f"{title}: reliability, pooled over sizes and seeds. Points below the diagonal are "
-            "overconfident. Bars give the share of raw predictions in each bin.",
-            "Reliability diagrams of each method, raw and after temperature scaling",
-        )
+        by_method = runs.groupby("method", sort=False)
+        groups = {str(method): [scored[row] for row in own.index] for method, own in by_method}
+        add_reliability(page, groups, f"{title}: reliability, pooled over sizes and seeds.")
+        entropy, axes = panels(len(groups), columns=4, size=(2.5, 2.6), sharey=True)
+        for ax, (method, own) in zip(axes, groups.items(), strict=True):
+            largest = np.log(len(own[0].record["class_names"]))
+            draw.plot_entropies(add_up([run.plotted for run in own]), largest, ax, method)
+        shared_legend(entropy)
         page.figure(
             entropy,
             f"{title}: entropy of the predictions, from certain (0) to uniform (log C). "
@@ -157,27 +144,6 @@ def _add_method(page: Page) -> None:
     page.table(Table(header, [["cross-entropy, any ε", 0.5, 1.0, 0.0], *rows], caption))
 
 
-def _add_configuration(page: Page, scored: list[Scored], command: Mapping[str, Any]) -> None:
-    page.section("Configuration")
-    rows = dict.fromkeys(
-        (
-            *(run.row[name] for name in ("dataset", "method", "train_size")),
-            ", ".join(
-                f"{name}={value}"
-                for name, value in (run.record["method_settings"] | run.record["config"]).items()
-                if value or name in run.record["method_settings"]
-            ),
-        )
-        for run in scored
-    )
-    caption = "Settings that are not listed are zero or off."
-    table = Table(["data", "method", "n", "settings"], list(rows), caption, label_columns=4)
-    page.table(table, folded_under="Hyperparameters")
-    page.paragraph(", ".join(f"{name} {number}" for name, number in command["versions"].items()))
-    if command["overrides"]:
-        page.code(f"overrides: {json.dumps(command['overrides'])}")
-
-
 def _against_size(settings: Settings, labels: Mapping[str, str]) -> Figure:
     methods = _methods(settings)
 
@@ -207,7 +173,3 @@ def _grid(settings: Settings, plots: list[Callable[..., None]]) -> Figure:
 
 def _methods(settings: Settings) -> list[str]:
     return list(pd.concat(settings.values()).sort_index()["method"].unique())
-
-
-def _add_up(parts: list[dict[Any, np.ndarray]]) -> dict[Any, np.ndarray]:
-    return {key: np.sum([part[key] for part in parts], axis=0) for key in parts[0]}

@@ -1,24 +1,21 @@
-"""From a grid to runs, each named by everything that its result depends on."""
+"""The study's runs."""
 
-import functools
 import itertools
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments.studies.grid.plan import Run, Study, encoded
 from experiments.studies.oko.options import Options
 from experiments.studies.oko.presets import PAPER_SIZES
 from oko_jax import data
-from oko_jax.data import Examples
+from oko_jax.data import Dataset, Examples
 from oko_jax.errors import InputError
-from oko_jax.training import Config, MethodChoice, choose_method, make_config
-from oko_jax.training.provenance import digest
+from oko_jax.training import METHODS, Job, Method, Model, make_config
 from oko_jax.training.recipes import recognise
-from oko_jax.training.settings import check_known
 
 
 class Cell(NamedTuple):
@@ -32,76 +29,34 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
-    """A data set, split once for the whole study."""
+class OkoRun(Run):
+    head_classes: tuple[int, ...]
 
-    location: str
-    reading: dict[str, Any]  # the options of `load_dataset`
-    class_names: tuple[str, ...]
-    pool: Examples
-    validation: Examples
-    test: Examples
+    @property
+    def setting(self) -> list[str]:
+        return [f"n = {self.cell.train_size}", self.cell.distribution]
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        parts = (self.pool, self.validation, self.test)
-        return digest([self.class_names, *map(data.fingerprint, parts)])
+    def details(self) -> dict[str, Any]:
+        return {"head_classes": self.head_classes}
 
-    def examples(self, subset: data.Subset) -> list[Examples]:
-        """Training, validation and test examples; a table's encoding is fitted on the first."""
-        parts = [self.pool.take(subset.indices), self.validation, self.test]
-        if isinstance(self.pool.inputs, np.ndarray):
-            return parts
-        encoder = data.TableEncoder.fit(parts[0].inputs)
-        return [replace(part, inputs=encoder.transform(part.inputs)) for part in parts]
+    def prepare(self, folder: Path) -> Job:
+        (train,) = encoded(self.source.parts[0].take(self.rows))
+        return Job(train.inputs, train.labels, self.cell.seed)
+
+    def finish(self, folder: Path, job: Job, method: Method, model: Model) -> dict[str, Examples]:
+        pool, *held_out = self.source.parts
+        _, validation, test = encoded(pool.take(self.rows), *held_out)
+        return {"predictions": test, "validation": validation}
 
 
-@dataclass(frozen=True)
-class Run:
-    cell: Cell
-    source: Source
-    subset: data.Subset
-    method: MethodChoice
-    config: Config
+class OkoStudy(Study):
+    name, methods, cell_type = "oko", METHODS, Cell
+    options: Options
 
-    @functools.cached_property
-    def recipe_key(self) -> str:
-        """The same for runs that can share a trainer."""
-        settings = self.method.settings, self.config.settings()
-        return digest([self.source.fingerprint, self.method.code, *settings])
-
-    @functools.cached_property
-    def name(self) -> str:
-        dataset, method, size, distribution, seed = self.cell
-        identity = digest([self.recipe_key, self.subset.indices.tolist(), self.cell])
-        words = f"{dataset[:40]}_{method[:80]}_n{size}_{distribution}_seed{seed}_{identity}"
-        return re.sub(r"[^\w.=-]", "-", words)
-
-    def record(self) -> dict[str, Any]:
-        return self.cell._asdict() | {
-            "source": self.source.location,
-            "reading": self.source.reading,
-            "class_names": self.source.class_names,
-            "train_examples": len(self.subset.indices),
-            "head_classes": self.subset.head_classes,
-            "method_settings": self.method.settings,
-            "config": self.config.settings(),
-            "code": self.method.code,
-        }
-
-
-class Planner:
-    """Loads the data, and turns cells into runs under one command's options."""
-
-    def __init__(self, options: Options, overrides: Mapping[str, str]) -> None:
-        self.options, self.overrides, self.grid = options, overrides, options.grid
-        own = (name for spec in self.grid.methods for name in self._choose(spec).settings)
-        flags = vars(options).keys() - {"hosts"}  # only its fields are flags
-        check_known(overrides, [*own, *Config().settings(), *flags])
-        names = [dataset_label(name) for name in self.grid.dataset]
-        if len(set(names)) < len(names):
-            raise InputError(f"data sets need different names: {', '.join(self.grid.dataset)}")
-        self.sources = dict(zip(names, map(self._load, self.grid.dataset), strict=True))
+    def split(self, dataset: Dataset) -> tuple[Examples, ...]:
+        pool, validation, test = data.split_for_study(dataset)
+        rows = np.random.default_rng(0).permutation(len(validation))
+        return pool, validation.take(rows[: self.options.calibration_size]), test
 
     def cells(self) -> Iterator[Cell]:
         grid = self.grid
@@ -110,38 +65,31 @@ class Planner:
             if not sizes:
                 raise InputError(f"the paper has no sizes for {dataset}; give --train-sizes")
             points = itertools.product(grid.methods, sizes, grid.distributions, grid.seeds)
-            yield from (Cell(dataset, *point) for point in dict.fromkeys(points))
+            yield from (Cell(dataset, *point) for point in points)
 
     def run(self, cell: Cell) -> Run:
-        source, method = self.sources[cell.dataset], self._choose(cell.method)
-        classes = len(source.class_names)
+        source, method = self.sources[cell.dataset], self.choose(cell.method)
+        pool, names = source.parts[0], source.class_names
         subset = data.draw_subset(
-            source.pool.labels,
-            classes,
+            pool.labels,
+            len(names),
             cell.train_size,
             cell.distribution,
             cell.seed,
             self.options.head_mass,
         )
-        inputs = source.pool.inputs
-        config = make_config(self.grid.recipe, inputs, classes, cell.train_size, cell.dataset)
-        return Run(cell, source, subset, method, config.override(**method.config_changes))
+        config = make_config(
+            self.grid.recipe, pool.inputs, len(names), cell.train_size, cell.dataset
+        )
+        config = config.override(**method.config_changes)
+        return OkoRun(cell, source, names, subset.indices, method, config, subset.head_classes)
 
-    def _choose(self, spec: str) -> MethodChoice:
-        return choose_method(spec, self.overrides)
+    def report(self, folders: list[Path], out: Path, command: Mapping[str, Any]) -> None:
+        # Plotting is slow to import, and an error in the options should not wait for it.
+        from experiments.studies.grid.scores import write_results
+        from experiments.studies.oko import page, scores, summary
 
-    def _load(self, name: str) -> Source:
-        options = self.options
-        reading = {key: getattr(options, key) for key in ("image_size", "label", "group")}
-        dataset = data.load_dataset(name, **reading)
-        pool, validation, test = data.split_for_study(dataset)
-        rows = np.random.default_rng(0).permutation(len(validation))[: options.calibration_size]
-        location = str(Path(name).resolve()) if Path(name).exists() else name
-        return Source(location, reading, dataset.class_names, pool, validation.take(rows), test)
-
-
-def dataset_label(name: str) -> str:
-    path = Path(name)
-    if not path.exists():
-        return name
-    return path.stem if path.is_file() else path.resolve().name
+        scored = [scores.score(folder, self.options.bins) for folder in folders]
+        write_results(out / "results.csv", scored)
+        page.build(scored, command).write(out / "report.html")
+        summary.print_tables(scored)
