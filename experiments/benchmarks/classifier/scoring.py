@@ -7,7 +7,6 @@ import numpy as np
 
 from experiments.benchmarks.timing import print_markdown
 from oko_jax import OkoClassifier, metrics
-from oko_jax.classifier.ensemble import Member
 from oko_jax.training import Trainer
 
 MEASURES = ("accuracy", "ece", "nll")
@@ -23,7 +22,7 @@ def variants(
     """The model's probabilities, and those of one network refitted on all rows in its place."""
     ensemble, design = fitted.ensemble_, fitted.ensemble_.design
     model, _ = Trainer(design.method, design.config, ensemble.class_names).fit(x, y)
-    refitted = replace(ensemble, members=[Member(model, None)])
+    refitted = replace(ensemble, members=[replace(ensemble.members[0], model=model)])
     return {
         "`oko train`": fitted.predict_proba(test_x),
         "one network refitted on all rows": refitted.probs(test_x, fitted.prior_),
