@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_OUT_OF_MEMORY = "out of memory; use less data, or a smaller image size, batch size or model"
+
 
 class InputError(ValueError):
     """Bad data, files or settings. The message names the cause and, where it can, the fix."""
@@ -19,6 +21,12 @@ def require(condition: bool, message: str) -> None:
         raise InputError(message)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # JAX has no class for it, and a thread's stack is memory too.
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory", "can't start new thread")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Show a command's warnings and mendable errors as plain lines, without tracebacks."""
@@ -28,6 +36,12 @@ def plain_errors() -> Iterator[None]:
             yield
         except (InputError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
+            raise SystemExit(2) from None
+        except (MemoryError, RuntimeError, ValueError) as error:
+            if not is_out_of_memory(error):
+                raise
+            detail = str(error).partition("\n")[0]
+            print(f"error: {_OUT_OF_MEMORY}{f' ({detail})' * bool(detail)}", file=sys.stderr)
             raise SystemExit(2) from None
         except KeyboardInterrupt:
             print("stopped", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Saving and loading: arrays and JSON with a format version, written atomically, never pickled."""
 
+import errno
 import json
 import os
 import uuid
@@ -12,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from oko_jax import limits
 from oko_jax.errors import InputError
 
 PathLike = str | os.PathLike[str]
 _HEADER = "header.json"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -25,15 +28,29 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     if target.is_dir():
         raise InputError(f"{target} is a folder; give the name of a file")
     target.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".partial-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    for abandoned in target.parent.glob(f"{prefix}*"):  # by a writer of this file that was killed
+        with suppress(OSError):
+            abandoned.unlink()
     # The suffix is kept because NumPy and matplotlib choose a format by it.
-    partial = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
+    partial = target.with_name(f"{prefix}{uuid.uuid4().hex}{target.suffix}")
     try:
         yield partial
+        if not partial.exists():
+            raise InputError(f"another command began to write {target}")
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise no_room(target, os.strerror(error.errno)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def no_room(path: Path, cause: str) -> InputError:
+    return InputError(f"cannot write {path}: {cause}. Make room, and run the command again")
 
 
 @contextmanager
@@ -77,8 +94,12 @@ def read_npz(path: PathLike) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                size = sum(member.file_size for member in archive.zip.infolist())
+                limits.check_loading(path, size, "use fewer rows")
                 for name in archive.files:
                     arrays[name] = np.asarray(archive[name])
+        except InputError:
+            raise
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
             if "allow_pickle" in str(error):
                 raise InputError(
