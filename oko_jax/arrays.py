@@ -47,6 +47,12 @@ def namespace(*arrays: Array) -> ModuleType:
     return sys.modules["jax.numpy"] if on_device(*arrays) else np
 
 
+def fused_on_device(function: Callable[..., Result]) -> Callable[..., Result]:
+    """On device arrays, run a function of arrays as one program, not an operation at a time."""
+    compiled = cache(lambda: sys.modules["jax"].jit(function))
+    return lambda *arrays: (compiled() if on_device(*arrays) else function)(*arrays)
+
+
 def widen(array: Array) -> Array:
     """The array in working precision: float64 on the host, JAX's default float on a device."""
     return namespace(array).asarray(array, dtype=float)
@@ -212,15 +218,15 @@ def take_columns(matrix: Array, columns: Array) -> Array:
         return matrix.ravel().take(np.arange(0, rows * width, width) + columns)
     if xp is np and matrix.flags.f_contiguous:
         return matrix.T.ravel().take(np.arange(rows) + np.multiply(columns, rows, dtype=np.intp))
-    return xp.asarray(matrix)[xp.arange(rows), columns]
+    if xp is np:
+        return matrix[np.arange(rows), columns]
+    return xp.take_along_axis(matrix, columns[:, None], axis=1, mode="clip")[:, 0]
 
 
 def sort_by(keys: Array, values: Array) -> tuple[Array, Array]:
     """Each row of [L, N] `keys` (working precision, no NaN) in rising order, and `values` alike."""
     if on_device(keys, values):
-        xp = namespace(keys, values)
-        order = xp.argsort(keys, axis=1)
-        return xp.take_along_axis(keys, order, 1), xp.take_along_axis(values, order, 1)
+        return sys.modules["jax"].lax.sort((keys, values), is_stable=False)
     # Sorting is three times as fast as argsort, so each key's last bits make way for its position.
     bits, last_bits = np.ascontiguousarray(keys).view(np.int64), 2 ** keys.size.bit_length() - 1
     order = bits >> 63

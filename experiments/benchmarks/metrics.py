@@ -16,6 +16,7 @@ from experiments.benchmarks.inputs import Scored, scored_inputs
 from experiments.benchmarks.timing import Call
 from oko_jax import metrics
 from oko_jax.audit import audit
+from oko_jax.metrics.inputs import check_probs
 
 _UTILITY, _UTILITIES = "utility_calibration", 100
 _MOST_ROWS_FOR_FAMILIES = 100_000
@@ -209,6 +210,7 @@ def _family_cases(data: Scored) -> Iterator[Case]:
 
 _ONE_ECE = baseline("one `ece`", _ours("ece"))
 _OTHERS: dict[str, tuple[Prepare, list[Rival]]] = {
+    "the check of probabilities alone": (lambda data: partial(check_probs, data.probs), []),
     '`ece`, "mass"': (_ours("ece", strategy="mass"), [_netcal("ECE", equal_intervals=False)]),
     "`utility_calibration`, `top-class`": (_ours(_UTILITY), [_KUIPER]),
     "`softmax`": (

@@ -6,6 +6,7 @@ import numpy as np
 
 from oko_jax import arrays, metrics
 from oko_jax.audit.result import Audit
+from oko_jax.metrics.utility import CheckedRows
 
 UTILITY_FAMILIES = ("linear", "rank", "decision")
 UTILITIES = 200
@@ -43,16 +44,15 @@ def utility_errors(audit: Audit) -> UtilityErrors:
         return np.stack([(edges <= draw[:, None]).sum(axis=1) for draw in chances.T], axis=1)
 
     drawn = arrays.map_blocks(draw_labels, probs, rng.random((len(rows), _LABEL_DRAWS))).T
+    checked = CheckedRows(probs, labels, weights)
     model, calibrated = {}, {}
     for family in UTILITY_FAMILIES:
         members = list(metrics.utility_family(family, probs.shape[1], UTILITIES, audit.seed))
-        model[family] = metrics.utility_calibration(probs, labels, members, sample_weight=weights)
+        model[family] = checked.worst_intervals(members).error
         # One draw of labels moves all errors together, so the utilities are shared among several.
         calibrated[family] = np.concatenate(
             [
-                metrics.utility_calibration(
-                    probs, fake, members[start::_LABEL_DRAWS], sample_weight=weights
-                )
+                checked.relabelled(fake).worst_intervals(members[start::_LABEL_DRAWS]).error
                 for start, fake in enumerate(drawn)
             ]
         )

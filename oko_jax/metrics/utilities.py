@@ -3,7 +3,8 @@
 A utility turns a row of probabilities into payoffs: entry j is what is earned if the label is j.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ FAMILIES = (
     "misaligned",
 )
 _TABLE_DIMENSIONS = {"class": 0, "top": 0, "linear": 1, "rank": 1, "gain": 2}
+_DRAWN_CELLS = 2**16
 _DECISION_ACTIONS = 3
 _ALIGNED_GAIN = 0.1
 _MISALIGNED_GAIN = 0.2
@@ -99,20 +101,37 @@ def utility_family(
     family: str, classes: int, count: int = 1000, seed: int = 0
 ) -> Iterator[Utility]:
     """The members of a family, one at a time; `count` and `seed` apply to the random families."""
+    stacks = family_tables(family, classes, count, seed, lambda size: 1 + _DRAWN_CELLS // size)
+    return (Utility(kind, table) for kind, tables in stacks for table in tables)
+
+
+def family_tables(
+    family: str, classes: int, count: int, seed: int, how_many: Callable[[int], int]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The members' kind, with stacks of their tables: `how_many(table size)` in each."""
     if family not in FAMILIES:
         raise InputError(
             f"no utility family is called {family!r}; choose from {', '.join(FAMILIES)}"
         )
     check_count(count, "count")
     rng = np.random.default_rng(check_count(seed, "seed", least=0))
+
+    def stacks(total: int, size: int) -> list[slice]:
+        return arrays.row_blocks(total, 1, how_many(size))
+
     if family == "class-wise":
-        return (Utility("class", k) for k in range(classes))
+        return (("class", np.arange(classes)[some]) for some in stacks(classes, 1))
     if family in ("top-class", "top-k"):
-        return (Utility("top", k + 1) for k in range(classes if family == "top-k" else 1))
+        total = classes if family == "top-k" else 1
+        return (("top", 1 + np.arange(total)[some]) for some in stacks(total, 1))
     if family == "misaligned":
         members, draws = misaligned_family(classes, count, seed)
-        return (members[draw] for draw in draws)
-    return (_draw(family, classes, rng) for _ in range(count))
+        return (("gain", members[draw].table[None]) for draw in draws)
+    actions = {"decision": (_DECISION_ACTIONS,), "aligned": (classes,)}.get(family, ())
+    return (
+        _draw(family, (some.stop - some.start, classes, *actions), rng)
+        for some in stacks(count, classes * math.prod(actions))
+    )
 
 
 def misaligned_family(classes: int, count: int, seed: int) -> tuple[list[Utility], np.ndarray]:
@@ -123,23 +142,23 @@ def misaligned_family(classes: int, count: int, seed: int) -> tuple[list[Utility
     for group in groups:
         gains = np.zeros((classes, classes))
         gains[:, group] = _MISALIGNED_GAIN
-        members.append(_reward_right_answers(gains))
+        members.append(Utility("gain", _reward_right_answers(gains)))
     return members, rng.integers(len(members), size=count)
 
 
-def _draw(family: str, classes: int, rng: np.random.Generator) -> Utility:
-    if family == "linear":
-        return Utility("linear", rng.uniform(-1, 1, classes))
+def _draw(family: str, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[str, np.ndarray]:
+    if family == "aligned":
+        return "gain", _reward_right_answers(rng.uniform(0, _ALIGNED_GAIN, shape))
+    tables = rng.uniform(-1, 1, shape)
     if family == "rank":
-        return Utility("rank", np.sort(rng.uniform(-1, 1, classes))[::-1])
-    if family == "decision":
-        return Utility("gain", -rng.uniform(-1, 1, (classes, _DECISION_ACTIONS)))
-    return _reward_right_answers(rng.uniform(0, _ALIGNED_GAIN, (classes, classes)))
+        return "rank", np.sort(tables)[:, ::-1].copy()
+    return ("linear", tables) if family == "linear" else ("gain", -tables)
 
 
-def _reward_right_answers(gains: np.ndarray) -> Utility:
-    np.fill_diagonal(gains, 1)
-    return Utility("gain", gains)
+def _reward_right_answers(gains: np.ndarray) -> np.ndarray:
+    classes = np.arange(gains.shape[-1])
+    gains[..., classes, classes] = 1
+    return gains
 
 
 def _among_top(probs: Array, count: int) -> Array:

@@ -1,6 +1,7 @@
 """Utility calibration: the worst bias of the predicted payoff over any interval of its values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from oko_jax.arrays import Array, join_blocks, namespace, take_columns, widen
 from oko_jax.errors import InputError
 from oko_jax.metrics.forecasts import forecasts
 from oko_jax.metrics.inputs import as_numbers, check_probs, labelled_matrix
-from oko_jax.metrics.utilities import Utility, expected_payoffs, misaligned_family, utility_family
+from oko_jax.metrics.utilities import Utility, expected_payoffs, family_tables, misaligned_family
 
 PayoffFunction = Callable[[Array], Array]
 Family = str | Utility | PayoffFunction | Iterable[Utility]
@@ -72,9 +73,9 @@ def worst_intervals(
         return _scan_one(predicted, realised, weights)
     if not isinstance(family, str):
         return rows.worst_intervals(family if isinstance(family, Iterable) else [family])
-    members = utility_family(family, matrix.shape[1], count, seed)
+    stacks = family_tables(family, matrix.shape[1], count, seed, rows.how_many)
     if family != "misaligned":
-        return rows.worst_intervals(members)
+        return rows.scan_stacks(stacks)
     distinct, draws = misaligned_family(matrix.shape[1], count, seed)
     return WorstInterval(*(field[draws] for field in rows.worst_intervals(distinct)))
 
@@ -106,35 +107,34 @@ def _scan(
 
     `realised` gives the payoffs of a few of the L members, so that they are never held whole.
     """
-    xp = namespace(predicted)
-    rows = predicted.shape[1]
-    total = rows if weights is None else weights.sum()
 
     def scan(members: slice) -> tuple[Array, ...]:
-        values = predicted[members]
-        residuals = realised(members) - values
-        if weights is not None:
-            residuals *= weights
-        values, residuals = arrays.sort_by(values, residuals)
-        sums = xp.cumsum(residuals, axis=1)
-        # An interval cannot split a tie: sums inside one become 0, the sum before the first row.
-        ends_run = values[:, 1:] - values[:, :-1] > tie
-        sums *= xp.concatenate([ends_run, xp.ones((len(values), 1), bool)], axis=1)
-        peak_at, trough_at = sums.argmax(axis=1), sums.argmin(axis=1)
-        peak = xp.maximum(take_columns(sums, peak_at), 0)
-        trough = xp.minimum(take_columns(sums, trough_at), 0)
-        peak_at, trough_at = (peak_at + 1) * (peak > 0), (trough_at + 1) * (trough < 0)
-        start, stop = xp.minimum(peak_at, trough_at), xp.maximum(peak_at, trough_at)
-        error = (peak - trough) / total
-        bias = xp.where(peak_at >= trough_at, error, -error)
-        return (
-            error,
-            bias,
-            take_columns(values, start),
-            take_columns(values, xp.maximum(stop - 1, 0)),
-        )
+        return _scan_members(predicted[members], realised(members), weights, tie)
 
     return WorstInterval(*join_blocks(arrays.over_blocks(scan, predicted, _SORT_CELLS)))
+
+
+@arrays.fused_on_device
+def _scan_members(
+    predicted: Array, realised: Array, weights: Array | None, tie: float
+) -> tuple[Array, ...]:
+    xp = namespace(predicted)
+    residuals = realised - predicted
+    if weights is not None:
+        residuals *= weights
+    values, residuals = arrays.sort_by(predicted, residuals)
+    sums = xp.cumsum(residuals, axis=1)
+    # An interval cannot split a tie: sums inside one become 0, the sum before the first row.
+    ends_run = values[:, 1:] - values[:, :-1] > tie
+    sums *= xp.concatenate([ends_run, xp.ones((len(values), 1), bool)], axis=1)
+    peak_at, trough_at = sums.argmax(axis=1), sums.argmin(axis=1)
+    peak = xp.maximum(take_columns(sums, peak_at), 0)
+    trough = xp.minimum(take_columns(sums, trough_at), 0)
+    peak_at, trough_at = (peak_at + 1) * (peak > 0), (trough_at + 1) * (trough < 0)
+    start, stop = xp.minimum(peak_at, trough_at), xp.maximum(peak_at, trough_at)
+    error = (peak - trough) / (values.shape[1] if weights is None else weights.sum())
+    bias = xp.where(peak_at >= trough_at, error, -error)
+    return error, bias, take_columns(values, start), take_columns(values, xp.maximum(stop - 1, 0))
 
 
 class CheckedRows:
@@ -144,8 +144,23 @@ class CheckedRows:
         self.probs, self.labels, self.weights = probs, labels, weights
         self.xp = namespace(probs)
 
+    def relabelled(self, labels: Array) -> "CheckedRows":
+        """The same predictions under other labels. They share any sorting done so far."""
+        other = copy(self)
+        other.labels = labels
+        vars(other).pop("_label_ranks", None)
+        return other
+
+    def how_many(self, table_size: int) -> int:
+        """The utilities in a stack: few enough that their payoffs take about the input's memory."""
+        cells = max(2 * _PRODUCT_CELLS, self.probs.size // 2)
+        return max(1, cells // max(len(self.probs), 2 * table_size))  # tables get copied
+
     def worst_intervals(self, utilities: Iterable[Utility]) -> WorstInterval:
-        found = [self._scan_batch(kind, tables) for kind, tables in self._batches(utilities)]
+        return self.scan_stacks(self._stacks(utilities))
+
+    def scan_stacks(self, stacks: Iterable[tuple[str, np.ndarray]]) -> WorstInterval:
+        found = [self._scan_stack(kind, tables) for kind, tables in stacks]
         if not found:
             raise InputError("family holds no utilities")
         return WorstInterval(*join_blocks(found))
@@ -165,26 +180,21 @@ class CheckedRows:
 
         return self._by_blocks(evaluate)
 
-    def _batches(self, utilities: Iterable[Utility]) -> Iterator[tuple[str, np.ndarray]]:
-        """Stacks of like tables, few enough that their payoffs take about the input's memory."""
-        rows, classes = self.probs.shape
-        cells = max(2 * _PRODUCT_CELLS, self.probs.size // 2)
-
+    def _stacks(self, utilities: Iterable[Utility]) -> Iterator[tuple[str, np.ndarray]]:
         def likeness(utility: Utility) -> tuple[str, int]:
             if not isinstance(utility, Utility):
                 raise InputError(
                     "family must be a name, a function or Utility objects; "
                     "give a gain matrix as Utility('gain', matrix)"
                 )
-            utility.check_classes(classes)
+            utility.check_classes(self.probs.shape[1])
             return utility.kind, utility.table.size
 
         for (kind, table_size), alike in groupby(utilities, likeness):
-            size = max(1, cells // max(rows, 2 * table_size))  # tables get copied
-            while batch := [utility.table for utility in islice(alike, size)]:
-                yield kind, np.stack(batch)
+            while tables := [utility.table for utility in islice(alike, self.how_many(table_size))]:
+                yield kind, np.stack(tables)
 
-    def _scan_batch(self, kind: str, tables: np.ndarray) -> WorstInterval:
+    def _scan_stack(self, kind: str, tables: np.ndarray) -> WorstInterval:
         predicted, realised = {
             "class": self._class_payoffs,
             "top": self._top_payoffs,
@@ -199,7 +209,7 @@ class CheckedRows:
         return widen(self.probs.T[classes]), lambda members: self.labels == classes[members, None]
 
     def _top_payoffs(self, counts: np.ndarray) -> _Payoffs:
-        # Not `_falling`: there are few batches, and a sorted copy would double the memory.
+        # Not `_falling`: there are few stacks, and a sorted copy would double the memory.
         def leading(block: Array) -> Array:
             return self.xp.cumsum(widen(_falling(block)[:, : counts.max()]), axis=1)[:, counts - 1]
 
