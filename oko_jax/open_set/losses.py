@@ -107,10 +107,13 @@ def rank_mixup(logits: ArrayLike, mixed_logits: ArrayLike, margin: float = 0.1) 
     return jax.nn.relu(jnp.max(mixed_logits, axis=-1) - jnp.max(logits, axis=-1) + margin)
 
 
-def mmce(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
-    """Weighted MMCE (Kumar et al., 2018), a scalar; 0 unless some rows are right and some wrong."""
+def mmce(logits: ArrayLike, labels: ArrayLike, standard: bool = True) -> jax.Array:
+    """Weighted MMCE (Kumar et al., 2018), a scalar; 0 unless some rows are right and some wrong.
+
+    Unless `standard`, it divides by their numbers a second time, as CaliMatch's authors' code does.
+    """
     top, right = jax.nn.softmax(logits).max(axis=-1), jnp.argmax(logits, axis=-1) == labels
-    errors = (right - top) / jnp.where(right, right.sum(), (~right).sum())
+    errors = (right - top) / jnp.where(right, right.sum(), (~right).sum()) ** (1 if standard else 2)
     square = errors @ jnp.exp(-jnp.abs(top[:, None] - top) / _MMCE_WIDTH) @ errors
     defined = right.any() & ~right.all() & (square > 0)
     return jnp.where(defined, jnp.sqrt(jnp.where(defined, square, 1)), 0)

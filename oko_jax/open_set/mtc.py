@@ -13,8 +13,10 @@ from oko_jax.open_set.detection import otsu
 from oko_jax.open_set.head import OpenSetHead, Outputs
 from oko_jax.open_set.method import (
     OpenSetMethod,
+    View,
     forward,
     has_passed,
+    is_kept,
     make_views,
     pool,
     pool_rows,
@@ -40,13 +42,13 @@ def mtc(task: Task, *, normalise: bool = False, warm_up: float = 0.1) -> OpenSet
         union = jax.vmap(jnp.where)(is_labelled, batch.inputs, pool(batch)[:size])
         targets = jnp.where(is_labelled, 1, stored[pool_rows(batch)[:size]])
 
-        kept = ("weak", pool(batch)[size:])
+        kept: tuple[View, jax.Array] = ("weak", pool(batch)[size:])
         union, *views = make_views(batch, ("weak", union), ("labelled", batch.inputs), kept, kept)
         own, either, *pair = forward(batch, [views[0], union], views[1:])
         detection = optax.sigmoid_binary_cross_entropy(own.extra[:, 0], 1).mean()
         detection += optax.sigmoid_binary_cross_entropy(either.extra[:, 0], targets).mean()
 
-        guess = sum(jax.nn.softmax(view.logits) for view in pair) ** 2
+        guess = (jax.nn.softmax(pair[0].logits) + jax.nn.softmax(pair[1].logits)) ** 2
         guess /= guess.sum(axis=1, keepdims=True)
         labels = jnp.concatenate([jax.nn.one_hot(batch.labels, task.num_classes), guess, guess])
         share = jax.random.beta(mix_key, _MIX_ALPHA, _MIX_ALPHA)
@@ -57,7 +59,8 @@ def mtc(task: Task, *, normalise: bool = False, warm_up: float = 0.1) -> OpenSet
         (mixed,) = forward(batch, [inputs])
         errors = jax.nn.softmax(mixed.logits[-size:]) - labels[-size:]
         mixmatch = losses.soft_cross_entropy(mixed.logits[:size], labels[:size]).mean()
-        mixmatch += _UNLABELLED_WEIGHT * (errors**2).mean()
+        squared = losses.selected_mean((errors**2).mean(axis=1), is_kept(batch)[size:])
+        mixmatch += _UNLABELLED_WEIGHT * squared
         plain = cross_entropy(own.logits, batch.labels).mean()
         return detection + jnp.where(started(batch), mixmatch, plain)
 

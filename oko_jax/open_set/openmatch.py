@@ -108,12 +108,19 @@ def rankmixup(
     return _build(task, vary, normalise)
 
 
-def mmce(task: Task, *, normalise: bool = False, penalty: float = 9.0) -> OpenSetMethod:
-    """With a kernel estimate of the labelled batch's calibration error as a penalty."""
+def mmce(
+    task: Task, *, normalise: bool = False, penalty: float = 9.0, standard: bool = False
+) -> OpenSetMethod:
+    """With a kernel estimate of the labelled batch's calibration error as a penalty.
+
+    The default weight suits CaliMatch's authors' form. The `standard` one is many times larger.
+    """
 
     def vary(key: jax.Array, inputs: jax.Array, hot: jax.Array) -> _Labelled:
-        labels = hot.argmax(axis=1)
-        return _Labelled([inputs], hot, hot, lambda own: penalty * losses.mmce(own.logits, labels))
+        def error(own: Outputs) -> jax.Array:
+            return penalty * losses.mmce(own.logits, hot.argmax(axis=1), standard)
+
+        return _Labelled([inputs], hot, hot, error)
 
     return _build(task, vary, normalise)
 

@@ -39,7 +39,9 @@ def safestudent(
         teacher = batch.observe(weak, batch.memory["teacher"]).logits
         scores = losses.energy_discrepancy(teacher)
         if energy is None:
-            seen, unseen = scores > jnp.quantile(scores, 0.6), scores < jnp.quantile(scores, 0.1)
+            # Between equal scores, interpolation could round so that all of them pass.
+            seen = scores > jnp.quantile(scores, 0.6, method="lower")
+            unseen = scores < jnp.quantile(scores, 0.1, method="higher")
         else:
             seen, unseen = scores > energy, scores < energy - _MARGIN
 
