@@ -3,10 +3,24 @@
 import flax.linen as nn
 import jax
 
-from oko_jax.models.convolution import Conv
+from oko_jax.models.convolution import convolve_and_pool
 
 # Maps this small are not pooled, or an 8 x 8 image would end as one pixel.
 _SMALLEST_POOLED_SIDE = 5
+
+
+class _Block(nn.Module):
+    """Has the parameters of `nn.Conv`."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param(
+            "kernel", nn.initializers.lecun_normal(), (3, 3, x.shape[3], self.width)
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        return convolve_and_pool(x, kernel, bias, pool=min(x.shape[1:3]) >= _SMALLEST_POOLED_SIDE)
 
 
 class CNN(nn.Module):
@@ -20,13 +34,8 @@ class CNN(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        for width in self.widths:
-            pooled = min(x.shape[1:3]) >= _SMALLEST_POOLED_SIDE
-            # Pooling drops an odd last row or column, so it is not computed.
-            padding = [(1, 0 if pooled and side % 2 else 1) for side in x.shape[1:3]]
-            x = nn.relu(Conv(width, (3, 3), padding=padding)(x))
-            if pooled:
-                x = nn.avg_pool(x, (2, 2), strides=(2, 2))
+        for depth, width in enumerate(self.widths):
+            x = _Block(width, name=f"Conv_{depth}")(x)
             if self.batch_norm:
                 x = nn.BatchNorm(not train, momentum=0.9, axis_name=self.axis_name)(x)
         x = nn.Dropout(self.dropout, deterministic=not train)(x.reshape(len(x), -1))

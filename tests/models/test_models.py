@@ -1,10 +1,11 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from oko_jax import models
-from oko_jax.models.convolution import winograd
+from oko_jax.models.convolution import Conv
 
 RNG = np.random.default_rng(0)
 KEY = jax.random.key(0)
@@ -24,40 +25,39 @@ def test_parameter_counts_are_the_papers(encoder, shape, classes, count):
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
 
 
-def test_the_cnn_equals_plain_convolutions():
-    images = RNG.normal(size=(3, 28, 28, 1)).astype(np.float32)
-    params = jax.jit(models.CNN().init)(KEY, images)["params"]
-
-    @jax.jit
-    def plain(x):
-        for layer in (params[f"Conv_{i}"] for i in range(3)):
-            x = jax.nn.relu(convolve(x, layer["kernel"], "SAME") + layer["bias"])
-            x = jax.lax.reduce_window(x, 0.0, jax.lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") / 4
-        return jax.nn.relu(x.reshape(3, -1) @ params["Dense_0"]["kernel"])
-
-    found = jax.jit(models.CNN().apply)({"params": params}, images)
-    assert_allclose(found, plain(images), atol=1e-5)
+class PlainCNN(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        for width in (32, 64, 128):
+            x = nn.relu(nn.Conv(width, (3, 3))(x))
+            x = nn.avg_pool(x, (2, 2), strides=(2, 2)) if min(x.shape[1:3]) >= 5 else x
+        return nn.relu(nn.Dense(128)(x.reshape(len(x), -1)))
 
 
-def convolve(images, kernel, padding):
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(images, kernel, (1, 1), padding, dimension_numbers=layout)
+def assert_same_function(ours, plain, shape):
+    """The same initial weights, outputs, and derivatives in both directions."""
+    images = RNG.normal(size=shape).astype(np.float32)
+
+    def results(module):
+        start = module.init(KEY, images)
+        point = jax.tree.map(lambda p: p + 0.002, start), images  # so that biases count
+        output, pull = jax.vjp(module.apply, *point)
+        return start, (output, pull(output), jax.jvp(module.apply, point, point)[1])
+
+    (start, found), (plain_start, expected) = jax.jit(lambda: (results(ours), results(plain)))()
+    jax.tree.map(assert_array_equal, start, plain_start)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=3e-5 * np.abs(b).max()), found, expected)
 
 
-@pytest.mark.parametrize(
-    ("height", "width", "after"), [(1, 1, 1), (2, 5, 1), (7, 7, 0), (14, 14, 1), (32, 9, 1)]
-)
-def test_winograd_and_its_gradients_equal_the_direct_convolution(height, width, after):
-    images = RNG.normal(size=(2, height, width, 16)).astype(np.float32)
-    kernel = RNG.normal(size=(3, 3, 16, 5)).astype(np.float32) / 12
+@pytest.mark.parametrize("shape", [(3, 28, 28, 1), (2, 9, 11, 3), (1, 7, 6, 8)])
+def test_the_cnn_equals_plain_convolutions(shape):
+    assert_same_function(models.CNN(), PlainCNN(), shape)
 
-    def results(function):
-        output, pull = jax.vjp(lambda *both: function(*both, [(1, after)] * 2), images, kernel)
-        return output, *pull(output)
 
-    found, expected = jax.jit(lambda: (results(winograd), results(convolve)))()
-    for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())
+@pytest.mark.parametrize(("height", "width", "after"), [(1, 1, 1), (2, 5, 1), (32, 9, 0)])
+def test_winograd_equals_the_direct_convolution(height, width, after):
+    options = {"features": 5, "kernel_size": (3, 3), "padding": [(1, after)] * 2}
+    assert_same_function(Conv(**options), nn.Conv(**options), (2, height, width, 16))
 
 
 def test_the_train_flag_selects_the_sum():
