@@ -5,11 +5,11 @@ import platform
 from dataclasses import dataclass
 
 import jax
-import platformdirs
 from jax.experimental import multihost_utils
 
 from oko_jax.errors import InputError
 from oko_jax.hardware import find_accelerator
+from oko_jax.training.compile_cache import start_cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -31,10 +31,7 @@ class Hosts:
 def start(hosts: Hosts | None = None) -> str:
     """Set this process up for training, and describe its backend."""
     keep_freed_memory()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = platformdirs.user_cache_path("oko_jax") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    start_cache()
     if hosts and hosts != Hosts():
         try:
             jax.distributed.initialize(hosts.coordinator, hosts.num_processes, hosts.process_id)
