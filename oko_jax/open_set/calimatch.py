@@ -1,6 +1,7 @@
 """CaliMatch (Bae, Kim and Do, 2025), and `calimatch-plus`, which is other settings of it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from oko_jax.errors import require
 from oko_jax.losses import cross_entropy, oko_hard
-from oko_jax.open_set import losses, neighbourhood, tables
+from oko_jax.open_set import losses, neighbourhood, tables, votes
 from oko_jax.open_set.description import is_learned
 from oko_jax.open_set.head import OpenSetHead, Outputs
 from oko_jax.open_set.method import (
@@ -28,13 +29,13 @@ from oko_jax.open_set.method import (
     pool_rows,
     pool_sampler,
 )
-from oko_jax.training import Batch, Pause, Task
-from oko_jax.training.baselines import vanilla
+from oko_jax.sampling import ClassIndex
+from oko_jax.training import Batch, Draw, Pause, Task
+from oko_jax.training.baselines import balanced, vanilla
 from oko_jax.training.job import Memory
 from oko_jax.training.odd_k_out import oko_pooled
 
 _CONSTANT_TARGET = 0.97
-_VOTE_FLOOR = 1e-3
 _MOST_BINS = 100  # their edges have two decimals
 
 
@@ -59,6 +60,7 @@ def calimatch(
     scaled_lookup: bool = False,
     labelled_loss: Literal["cross-entropy", "oko"] = "cross-entropy",
     labelled_share: float = 1.0,
+    balance: bool = False,
     gate: Literal["detector", "neighbours", "none"] = "detector",
     vote: float = 0.0,
     warps_suffice: bool = False,
@@ -101,7 +103,7 @@ def calimatch(
 
         guide = weak.scaled
         if vote:
-            guide += vote * jnp.log(batch.memory["votes"][pool_rows(batch)] + _VOTE_FLOOR)
+            guide += batch.memory["votes"][pool_rows(batch)]
         selected = losses.confidence(guide) >= confident
         if gate != "none":
             selected &= passes(weak) if gate == "detector" else is_kept(batch)
@@ -141,10 +143,8 @@ def calimatch(
             memory |= neighbourhood.survey(model, job)
         if gate == "neighbours":
             memory["kept"] = 1 - memory["unknown"] >= known
-        if vote and pause.epoch:
-            memory["votes"] = neighbourhood.vote(model, job, memory)
-        elif vote:
-            memory["votes"] = np.ones((len(job.pool), task.num_classes), np.float32)
+        if vote:
+            memory |= votes.cast(pause, memory, vote)
         return memory
 
     def start(wanted: bool) -> float | None:
@@ -161,7 +161,7 @@ def calimatch(
     size = task.batch_size
     labelled = task._replace(batch_size=max(1, round(labelled_share * size)))
     method = OpenSetMethod(
-        (oko_pooled if labelled_loss == "oko" else vanilla)(labelled).sample,
+        oko_pooled(labelled).sample if labelled_loss == "oko" else _sampler(labelled, balance),
         loss,
         head,
         draws_pairs=labelled_loss == "oko",
@@ -181,11 +181,22 @@ calimatch_plus = functools.partial(
     confident=0.8,
     targets="own",
     labelled_share=0.5,
+    balance=True,
     gate="neighbours",
     vote=3.0,
     warps_suffice=True,
     score="neighbours",
 )
+
+
+def _sampler(task: Task, balance: bool) -> Callable[[jax.Array, jax.Array, ClassIndex], Draw]:
+    """Shuffled epochs, which need no balancing where all classes are equally large."""
+
+    def sample(key: jax.Array, step: jax.Array, index: ClassIndex) -> Draw:
+        plain, even = (method(task).sample(key, step, index) for method in (vanilla, balanced))
+        return Draw(jnp.where(jnp.ptp(index.counts) > 0, even.examples, plain.examples))
+
+    return sample if balance else vanilla(task).sample
 
 
 def _read_heads(features: jax.Array, outputs: Outputs) -> dict[str, jax.Array]:

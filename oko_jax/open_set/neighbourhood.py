@@ -17,7 +17,7 @@ from oko_jax.training.job import Memory
 
 FALSE_ALARMS = 0.05  # the share of labelled examples that would be flagged without their labels
 _FAR = 0.995  # of the graph's own inputs lie nearer to their neighbours than a flagged one
-_NEIGHBOURS, _WALK, _VOTING_WALK, _FOLDS = 10, 15, 3, 10
+_NEIGHBOURS, _WALK, _FOLDS = 10, 15, 10
 # Labelled and unlabelled inputs in the graph, at most, so that time is linear in the data.
 _MOST_LABELLED, _MOST_UNLABELLED = 5000, 10_000
 _BLOCK = 20_000
@@ -44,7 +44,7 @@ class Neighbourhood(NamedTuple):
 
     def score(self, distances: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         signs = np.c_[_isolation(self.reach[nearest].mean(axis=1)), distances.mean(axis=1)]
-        spread = np.maximum(self.limits - self.typical, 1e-3) / 4
+        spread = (self.limits - self.typical) / 4
         return special.expit(((signs - self.limits) / spread).max(axis=1))
 
 
@@ -80,7 +80,7 @@ def _build_graph(model: Model, job: Job) -> Graph:
     folds = np.argsort(np.argsort(job.labels[labelled], kind="stable")) % _FOLDS
     reach = np.zeros((len(anchors), _FOLDS))
     reach[own, folds] = 1
-    links = _averaging(nearest, len(anchors))
+    links = averaging(nearest, len(anchors))
     step = sparse.diags_array(1 / (links + links.T).sum(axis=1)) @ (links + links.T)
     for _ in range(_WALK):
         reach = step @ reach
@@ -90,12 +90,13 @@ def _build_graph(model: Model, job: Job) -> Graph:
     signs = _isolation(held_out), distances.mean(axis=1)
     limits = np.array([np.quantile(signs[0], 1 - FALSE_ALARMS), np.quantile(signs[1], _FAR)])
     typical = np.array([np.median(sign) for sign in signs])
+    limits = np.maximum(limits, typical + 1e-3)  # or equal signs would be flagged by rounding
     neighbourhood = Neighbourhood(*projection, anchors, reach.sum(axis=1), limits, typical)
     return Graph(neighbourhood, labelled, unlabelled, distances, nearest)
 
 
 def survey(model: Model, job: Job) -> Memory:
-    """Each pool input's unknown score and nearest anchors, with what `vote` needs of the graph."""
+    """Each pool input's unknown score and nearest anchors, with what votes need of the graph."""
     graph = graph_of(model, job)
     places = [np.empty((len(job.pool), graph.nearest.shape[1]), kind) for kind in ("f4", "i4")]
     others = np.delete(np.arange(len(job.pool)), graph.unlabelled)
@@ -111,20 +112,7 @@ def survey(model: Model, job: Job) -> Memory:
     }
 
 
-def vote(model: Model, job: Job, surveyed: Memory) -> np.ndarray:
-    """[pool, K]: the labels, or else the predictions, where short walks from each input end."""
-    rows, labels = surveyed["anchor_rows"], surveyed["anchor_labels"]
-    probs = special.softmax(model.logits(job.pool[rows]), axis=1)
-    anchors = np.zeros((len(labels) + len(rows), probs.shape[1]), np.float32)
-    anchors[np.arange(len(labels)), labels] = 1
-    anchors[len(labels) :] = probs
-    average = _averaging(surveyed["nearest"], len(anchors))
-    for _ in range(_VOTING_WALK - 1):
-        anchors[len(labels) :] = average[rows] @ anchors
-    return average @ anchors
-
-
-def _averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
+def averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
     """The matrix that takes the mean over each row's neighbours."""
     count, per_row = nearest.shape
     weights, starts = np.full(nearest.size, 1 / per_row, np.float32), np.arange(count + 1) * per_row
