@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oko_jax import models
+from oko_jax import models, open_set
+from oko_jax.data import Examples
 from oko_jax.data.augment import Augmentation
 from oko_jax.training import Config, Trainer, backend, choose_method
 from oko_jax.training.checkpoints import Checkpoints
@@ -26,6 +27,15 @@ for spec, rows, norm in (("oko-pooled@auxiliary_weight=1", 12, True), ("mixup", 
     trainer = Trainer(choose_method(spec), config.override(batch_size=rows), 3, encoder=encoder)
     model, _ = trainer.fit(images, np.arange(30) % 3)
     results |= {f"{spec}/{name}": array for name, array in flatten(model.variables).items()}
+
+# Every view is shared out, and the second epoch reads the first one's tables.
+calimatch = choose_method("calimatch@warm_up=0,known=0,confident=0", methods=open_set.METHODS)
+with_views = config.override(batch_size=4, epochs=2, rotate=0, crop=1, rand_augment=2, cutout=0.5)
+encoder = models.CNN(widths=(4,), features=8, batch_norm=True)
+model, _ = Trainer(calimatch, with_views, 3, encoder=encoder).fit(
+    images[:9], np.arange(9) % 3, unlabelled=images, validation=Examples(images, np.arange(30) % 3)
+)
+results |= {f"calimatch/{name}": array for name, array in flatten(model.variables).items()}
 
 checkpoints = Checkpoints(Path(out).with_suffix(""), every_seconds=0)
 longer = Config(model="linear", steps=60, batch_size=8)

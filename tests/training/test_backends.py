@@ -47,6 +47,7 @@ def test_any_devices_give_the_same_update(on_one_device, tmp_path, devices, host
     printed, found = train(tmp_path / "many.npz", devices, hosts)
     assert description in printed
     assert any("batch_stats" in name for name in found)
+    assert found["calimatch/params/head/temperature"] != 1.5
     for name, expected in on_one_device.items():
         np.testing.assert_allclose(found[name], expected, atol=2e-5, err_msg=name)
     assert (tmp_path / "many" / "50").is_dir()
