@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 BLOCK_CELLS = 2**18  # a block and its temporaries stay in cache
 _NARROW_COLUMNS = 48
-_MIN_ITEMS_FOR_THREADS = 4
+_MIN_ITEMS_FOR_THREADS = 2
 _MAX_THREADS = 8
 
 
@@ -137,11 +137,10 @@ def map_blocks(function: Callable[..., Array], matrix: Array, *per_row: Array) -
     def compute(rows: slice) -> Array:
         return function(matrix[rows], *(array[rows] for array in per_row))
 
-    first, *others = row_blocks(len(matrix), matrix.size // len(matrix))
-    head = compute(first)
-    result = np.empty((len(matrix), *head.shape[1:]), head.dtype)
-    result[first] = head
-    in_threads(lambda rows: result.__setitem__(rows, compute(rows)), others)
+    like = compute(slice(1))
+    result = np.empty((len(matrix), *like.shape[1:]), like.dtype)
+    blocks = row_blocks(len(matrix), matrix.size // len(matrix))
+    in_threads(lambda rows: result.__setitem__(rows, compute(rows)), blocks)
     return result
 
 
@@ -174,6 +173,13 @@ def row_dot(left: Array, right: Array) -> Array:
     if on_device(left, right):
         return (left * right).sum(axis=1)
     return np.einsum("ij,ij->i", left, right)
+
+
+def row_squares(block: Array) -> Array:
+    """[N, C] -> [N] sums of squares. BLAS is several times as fast, but only on long rows."""
+    if on_device(block) or is_narrow(block):
+        return row_dot(block, block)
+    return np.vecdot(block, block)
 
 
 def row_max(block: Array) -> Array:
@@ -267,14 +273,23 @@ def weighted_mean(values: Array, weights: Array | None) -> Array:
     return total / len(values)
 
 
-def _below_row_max(logits: Array) -> Array:
-    logits = widen(for_row_reductions(logits))
-    return logits - row_max(logits)[:, None]
+def below_row_max(logits: Array) -> Array:
+    """A new array in working precision."""
+    logits = for_row_reductions(logits)
+    top = row_max(logits) if is_narrow(logits) else row_top(logits)[0]  # `max` is slower on rows
+    shifted = namespace(logits).array(logits, dtype=float)
+    shifted -= widen(top)[:, None]
+    return shifted
+
+
+def exp_overwriting(values: Array) -> Array:
+    """`exp`, which on the host reuses the memory of `values`."""
+    return namespace(values).exp(values) if on_device(values) else np.exp(values, out=values)
 
 
 def softmax(logits: Array) -> Array:
     """Unchecked softmax of one block, in working precision."""
-    odds = namespace(logits).exp(_below_row_max(logits))
+    odds = exp_overwriting(below_row_max(logits))
     odds /= row_sum(odds)[:, None]
     return odds
 
@@ -282,6 +297,6 @@ def softmax(logits: Array) -> Array:
 def log_softmax(logits: Array) -> Array:
     """Unchecked log-softmax of one block, in working precision."""
     xp = namespace(logits)
-    shifted = _below_row_max(logits)
+    shifted = below_row_max(logits)
     shifted -= xp.log(row_sum(xp.exp(shifted)))[:, None]
     return shifted

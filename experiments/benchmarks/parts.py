@@ -4,6 +4,7 @@ A part is a function whose parameters are its options. It gives `Case`s to measu
 it measured itself. A check of quality prints its own table and returns None.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
@@ -11,6 +12,7 @@ from importlib import import_module
 import tyro
 
 from experiments.benchmarks.cases import Case, Row, measure
+from experiments.benchmarks.printing import format_cell
 from oko_jax.errors import plain_errors
 
 DEFAULT = {
@@ -54,7 +56,8 @@ def run(part: str, args: Sequence[str], only: Sequence[str], peers: bool) -> lis
     with plain_errors():
         warnings.simplefilter("ignore")  # about float32 sums, absent classes and peers' defaults
         items = tyro.cli(load(part), args=args, prog=f"python -m {__package__} {part}") or ()
-        return [
-            measure(item, peers) if isinstance(item, Case) else item
-            for item in filter(wanted, items)
-        ]
+        rows = []
+        for item in filter(wanted, items):
+            rows.append(row := measure(item, peers) if isinstance(item, Case) else item)
+            print(f"{row.name}, {row.input}: {format_cell(row)}", file=sys.stderr)
+        return rows

@@ -22,7 +22,7 @@ def print_rows(rows: Sequence[Row]) -> None:
         (
             [
                 name,
-                *(_cell(cells[label]) if label in cells else "" for label in inputs),
+                *(format_cell(cells[label]) if label in cells else "" for label in inputs),
                 _span(row.first for row in cells.values()),
                 _largest_bytes(row.peak for row in cells.values()),
                 ", ".join(dict.fromkeys(row.rival for row in cells.values() if row.rival)),
@@ -56,13 +56,13 @@ def print_gaps(rows: Sequence[Row]) -> None:
     print_markdown(
         ["", "Input", "Time", "Beside", "Its time"],
         (
-            [row.name, row.input, _cell(row), row.rival, format_seconds(row.rival_seconds)]
+            [row.name, row.input, format_cell(row), row.rival, format_seconds(row.rival_seconds)]
             for row in gaps(rows)
         ),
     )
 
 
-def _cell(row: Row) -> str:
+def format_cell(row: Row) -> str:
     if not row.rival:
         return format_seconds(row.warm)
     # Rounded down, so that 1.96 does not pass for 2.

@@ -2,11 +2,10 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from oko_jax import arrays, limits
 from oko_jax.csv_files import formulas
 from oko_jax.csv_files.layout import Layout, Record, find_layout, not_utf8, open_text, records
 from oko_jax.csv_files.numbers import is_ambiguous, parse_numbers, to_numpy
@@ -23,6 +23,7 @@ from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
 
 _CHUNK_BYTES = 4 << 20
+_SCAN_BYTES = 1 << 16
 _ROWS_PER_BLOCK = 4096
 
 
@@ -69,9 +70,18 @@ class CsvFile:
             raise InputError(f"{self.path} has no column {name!r}; its columns are {listed}")
         return found
 
-    def read(self) -> "Rows":
-        with self._arrow_arguments() as arguments:
-            table = self._tidy(pyarrow.csv.read_csv(*arguments))
+    def read(self, numbers: Collection[str] = ()) -> "Rows":
+        """All rows. Naming the columns that are only wanted as `numbers` saves time and memory."""
+        limits.check_csv(self.path, len(self.names))
+        table = None
+        if numbers and self.layout.decimal_mark != ",":
+            # Any cell that is not a plain number, or any fault, is left to the reading as text.
+            with suppress(pa.ArrowInvalid), self._arrow_arguments(set(numbers)) as arguments:
+                table = pyarrow.csv.read_csv(*arguments)
+        if table is None:
+            with self._explaining(), self._arrow_arguments() as arguments:
+                table = pyarrow.csv.read_csv(*arguments)
+        table = self._tidy(table)
         if not len(table):
             raise self._no_rows()
         return Rows(self, table, 0)
@@ -79,7 +89,7 @@ class CsvFile:
     def chunks(self) -> Iterator["Rows"]:
         """The rows a few megabytes at a time."""
         start = 0
-        with self._arrow_arguments() as arguments:
+        with self._explaining(), self._arrow_arguments() as arguments:
             for batch in pyarrow.csv.open_csv(*arguments):
                 if len(table := self._tidy(pa.Table.from_batches([batch]))):
                     yield Rows(self, table, start)
@@ -97,27 +107,44 @@ class CsvFile:
         return InputError(f"{self.path} has no rows below its header")
 
     @contextmanager
-    def _arrow_arguments(self) -> Iterator[tuple[Any, ...]]:
-        layout = self.layout
-        positions = [str(position) for position in range(len(layout.names))]
-        blank = f'{layout.separator} \t"'
+    def _body(self) -> Iterator[Any]:
         with pa.input_stream(self.path) as stream:
-            stream.read(layout.header_bytes)
-            try:
-                yield (
-                    stream,
-                    pyarrow.csv.ReadOptions(column_names=positions, block_size=_CHUNK_BYTES),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=layout.separator,
-                        newlines_in_values=True,
-                        invalid_row_handler=lambda row: (
-                            "error" if row.text.strip(blank) else "skip"
-                        ),
-                    ),
-                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-                )
-            except pa.ArrowInvalid as error:
-                raise self._explain(error) from None
+            stream.read(self.layout.header_bytes)
+            yield stream
+
+    @cached_property
+    def _may_have_quotes(self) -> bool:
+        """Without any, Arrow can cut the file at line ends, and need not read it on one thread."""
+        with self._body() as stream:
+            blocks = iter(partial(stream.read, _SCAN_BYTES), b"")
+            return not stream.seekable() or any(b'"' in block for block in blocks)
+
+    @contextmanager
+    def _arrow_arguments(self, numbers: Collection[str] = ()) -> Iterator[tuple[Any, ...]]:
+        layout = self.layout
+        types = {
+            str(position): pa.float64() if name in numbers else pa.string()
+            for position, name in enumerate(layout.names)
+        }
+        blank = f'{layout.separator} \t"'
+        with self._body() as stream:
+            yield (
+                stream,
+                pyarrow.csv.ReadOptions(column_names=list(types), block_size=_CHUNK_BYTES),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    newlines_in_values=self._may_have_quotes,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+            )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except pa.ArrowInvalid as error:
+            raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> InputError:
         if "UTF8" in str(error):
@@ -152,10 +179,12 @@ class CsvFile:
 
     def _tidy(self, table: Any) -> Any:
         """Name the columns and drop the rows that hold nothing."""
-        if len(table) and "\n" in table.column(-1)[-1].as_py():
+        if len(table) and "\n" in str(table.column(-1)[-1].as_py()):
             self._check_quotes_close()
         filled = None
         for column in table.itercolumns():
+            if column.type == pa.float64():  # then every row holds a number
+                break
             has_text = pc.cast(pc.binary_length(pc.utf8_trim_whitespace(column)), pa.bool_())
             filled = has_text if filled is None else pc.or_(filled, has_text)
             if pc.all(filled).as_py():
@@ -185,7 +214,7 @@ class Rows:
 
     def column(self, name: str) -> Any:
         """A column's text unchanged, as an Arrow array that `write_csv` takes."""
-        return formulas.unescape(self.table[name])
+        return formulas.unescape(self.table[name].cast(pa.string()))
 
     def distinct(self, name: str) -> tuple[list[str], np.ndarray]:
         """A column's different texts, trimmed, and each row's position among them."""
@@ -213,17 +242,17 @@ class Rows:
                 raise self.not_a_number(name, bad[0])
             return values
 
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            columns = list(pool.map(parse, names))
+        def fill(block: slice) -> None:
+            values[block].T[:] = [column[block] for column in columns] or 0
+
+        columns = arrays.in_threads(parse, list(names))
         values = np.empty((len(self), len(columns)))
         # In blocks that stay in the cache, as each column is written with a stride.
-        for start in range(0, len(self), _ROWS_PER_BLOCK):
-            block = slice(start, start + _ROWS_PER_BLOCK)
-            values[block].T[:] = [column[block] for column in columns] or 0
+        arrays.in_threads(fill, arrays.row_blocks(len(self), 1, _ROWS_PER_BLOCK))
         return values
 
     def not_a_number(self, name: str, row: int) -> InputError:
-        cell = self.table[name][int(row)].as_py().strip()
+        cell = str(self.table[name][int(row)].as_py()).strip()
         problem = f"holds {cell!r}, which is not a number" if cell else "is empty"
         if is_ambiguous(cell):
             problem = f"holds {cell!r}, where the comma could mark decimals or thousands; write "

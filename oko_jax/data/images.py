@@ -3,14 +3,16 @@
 import io
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from oko_jax import arrays, limits
 from oko_jax.data.examples import PixelRange
 from oko_jax.data.pixels import full_scale, to_uint8
 from oko_jax.errors import InputError
@@ -22,8 +24,9 @@ DEFAULT_IMAGE_SIZE = 128
 # Not every format that Pillow knows: it would hand PostScript to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _FILES_PER_TASK = 256
-# Small images keep threads waiting for the GIL. Processes repay their start from about here.
-_FILES_FOR_PROCESSES = 20_000
+# Threads that decode smaller files only wait for each other's turn at the interpreter.
+_BYTES_FOR_THREADS = 8_000
+_FILES_FOR_PROCESSES = 10_000  # from about here they repay their start
 
 
 def decode_training_images(
@@ -62,43 +65,36 @@ def resize_images(images: np.ndarray, shape: Shape, origin: str) -> np.ndarray:
     return _stack(deque(images[..., 0] if images.shape[3] == 1 else images), shape, None)
 
 
-def memory_limit() -> int:
-    """Bytes that decoded images may take: half of the machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return 8 << 30
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
-
-
 def _check_memory(count: int, bytes_each: float) -> None:
-    if count * bytes_each > memory_limit():
-        raise InputError(
-            f"{count} images would take {count * bytes_each / 1e9:.1f} GB once decoded, over the "
-            f"limit of {memory_limit() / 1e9:.1f} GB (half of this machine's memory); "
-            "choose a smaller image size or use fewer images"
-        )
+    advice = "choose a smaller image size or use fewer images"
+    limits.check_loading(f"{count:,} images", count * bytes_each, advice)
 
 
 def _decode_all(files: Sequence[ImageFile], size: Shape, keep_small: bool) -> deque[np.ndarray]:
-    decode = partial(_decode_many, size=size, keep_small=keep_small)
-    images: deque[np.ndarray] = deque()
-    used = 0
-    for batch in _in_parallel(decode, files):
-        images.extend(batch)
-        used += sum(image.nbytes for image in batch)
-        _check_memory(len(files), used / len(images))
-    return images
+    decode = partial(_decode_many, size=size, keep_small=keep_small, total=len(files))
+    step = min(_FILES_PER_TASK, 1 + len(files) // (4 * (os.cpu_count() or 1)))
+    tasks = [files[some] for some in arrays.row_blocks(len(files), 1, step)]
+    if len(files) >= _FILES_FOR_PROCESSES:
+        from joblib import Parallel, delayed
+
+        batches = Parallel(n_jobs=-1, prefer="processes")(map(delayed(decode), tasks))
+    elif sum(_bytes_in(task[0]) for task in tasks) >= _BYTES_FOR_THREADS * len(tasks):
+        batches = arrays.in_threads(decode, tasks)
+    else:
+        batches = map(decode, tasks)
+    return deque(chain.from_iterable(batches))
 
 
-def _in_parallel(decode: Any, files: Sequence[ImageFile]) -> Iterator[list[np.ndarray]]:
-    from joblib import Parallel, cpu_count, delayed
-
-    step = min(_FILES_PER_TASK, 1 + len(files) // (4 * cpu_count()))
-    prefer = "processes" if len(files) >= _FILES_FOR_PROCESSES else "threads"
-    tasks = (delayed(decode)(files[start : start + step]) for start in range(0, len(files), step))
-    return Parallel(n_jobs=-1, prefer=prefer, return_as="generator")(tasks)
+def _bytes_in(file: ImageFile) -> int:
+    with suppress(OSError):  # decoding will name the cause
+        return Path(file).stat().st_size if isinstance(file, str) else len(file)
+    return 0
 
 
-def _decode_many(files: Iterable[ImageFile], size: Shape, keep_small: bool) -> list[np.ndarray]:
+def _decode_many(
+    files: Iterable[ImageFile], size: Shape, keep_small: bool, total: int
+) -> list[np.ndarray]:
+    """Some of `total` files. It stops as soon as they show that all would not fit in memory."""
     images = []
     for file in files:
         try:
@@ -108,14 +104,17 @@ def _decode_many(files: Iterable[ImageFile], size: Shape, keep_small: bool) -> l
             known = not isinstance(error, Image.UnidentifiedImageError)
             cause = error if known else "it is damaged, or needs converting to JPEG or PNG"
             raise InputError(f"{name} is not a readable image: {cause}") from None
+    _check_memory(total, sum(image.nbytes for image in images) / len(images))
     return images
 
 
 def _decode(file: ImageFile, size: Shape, keep_small: bool) -> np.ndarray:
     """[H, W] or [H, W, 3]: uint8, or for deeper grey images uint16 or float32."""
     # Given a path, Pillow maps the file into memory, which garbles rotated TIFFs.
-    content = Path(file).read_bytes() if isinstance(file, str) else file
-    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+    if isinstance(file, str):
+        with io.FileIO(file) as stream:
+            file = stream.readall()
+    with Image.open(io.BytesIO(file), formats=_FORMATS) as image:
         small = keep_small and max(image.size) <= max(size)
         if not small:
             # JPEG can skip most of its work by decoding at 1/2, 1/4 or 1/8 of the size.
@@ -123,19 +122,24 @@ def _decode(file: ImageFile, size: Shape, keep_small: bool) -> np.ndarray:
         image.load()
         if image.format == "TIFF" or image.info.keys() & {"exif", "xmp"}:
             ImageOps.exif_transpose(image, in_place=True)
-        pixels = _plain_pixels(image)
+        if image.mode[0] not in "FI":
+            plain = _grey_or_rgb(image)
+            return np.asarray(plain if small else _stretch(plain, size))
+        pixels = _deep_pixels(image)
     return pixels if small else _resize(pixels, size)
 
 
-def _plain_pixels(image: Image.Image) -> np.ndarray:
+def _deep_pixels(image: Image.Image) -> np.ndarray:
+    pixels = np.asarray(image)
     if image.mode == "F":
-        if not np.isfinite(pixels := np.asarray(image)).all():
+        if not np.isfinite(pixels).all():
             raise ValueError("it has NaN or infinite pixels")
         return pixels
-    if image.mode.startswith("I"):
-        pixels = np.asarray(image)
-        fits = pixels.min() >= 0 and pixels.max() < 1 << 16
-        return pixels.astype(np.uint16 if fits else np.float32)
+    fits = pixels.min() >= 0 and pixels.max() < 1 << 16
+    return pixels.astype(np.uint16 if fits else np.float32)
+
+
+def _grey_or_rgb(image: Image.Image) -> Image.Image:
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -143,7 +147,11 @@ def _plain_pixels(image: Image.Image) -> np.ndarray:
         visible = np.asarray(image)[np.asarray(image.getchannel("A")) > 0]
         background = "black" if (visible == 255)[:, :3].all() else "white"
         image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    return np.asarray(image if image.mode == mode else image.convert(mode))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _stretch(image: Image.Image, size: Shape) -> Image.Image:
+    return image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
 
 
 def _resize(pixels: np.ndarray, size: Shape) -> np.ndarray:
@@ -151,7 +159,7 @@ def _resize(pixels: np.ndarray, size: Shape) -> np.ndarray:
         return pixels
     deep = pixels.dtype != np.uint8
     image = Image.fromarray(pixels.astype(np.float32) if deep else pixels)
-    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR), pixels.dtype)
+    return np.asarray(_stretch(image, size), pixels.dtype)
 
 
 def _deep_range(images: Sequence[np.ndarray]) -> PixelRange | None:

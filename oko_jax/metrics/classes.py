@@ -20,16 +20,22 @@ def per_class_recall(probs: Any, labels: Any, *, sample_weight: Any = None) -> A
     """[C]: the accuracy on each class's own rows; NaN for a class that has none."""
     matrix, labels, weights = labelled_matrix(probs, labels, sample_weight)
     xp, classes = namespace(matrix), matrix.shape[1]
-    hits = arrays.widen(arrays.join_blocks(scan_probs(row_hits, matrix, labels)))
-    counts = sum_by(labels, weights, classes)
-    right = sum_by(labels, hits if weights is None else hits * weights, classes)
+
+    def tally(block: Array, true: Array, weight: Array | None) -> Array:
+        return sum_by(2 * true + row_hits(block, true), weight, 2 * classes)
+
+    first, *others = scan_probs(tally, matrix, labels, weights)
+    wrong, right = sum(others, first).reshape(classes, 2).T
+    counts = wrong + right
     return right / xp.where(counts > 0, counts, xp.nan)
 
 
 def balanced_accuracy(probs: Any, labels: Any, *, sample_weight: Any = None) -> float:
     """The mean recall of the classes that occur."""
     recall = per_class_recall(probs, labels, sample_weight=sample_weight)
-    return scalar(namespace(recall).nanmean(recall))
+    xp = namespace(recall)
+    occurs = ~xp.isnan(recall)  # `nanmean` would take a fifth of the time on small inputs
+    return scalar(xp.where(occurs, recall, 0).sum() / occurs.sum())
 
 
 def class_counts(probs: Any, labels: Any, *, sample_weight: Any = None) -> ClassCounts:

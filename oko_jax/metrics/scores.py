@@ -111,13 +111,15 @@ def row_nll(block: Array, labels: Array) -> Array:
 
 
 def row_nll_from_logits(block: Array, labels: Array) -> Array:
-    return -arrays.take_columns(arrays.log_softmax(block), labels)
+    shifted = arrays.below_row_max(block)
+    own = arrays.take_columns(shifted, labels)
+    return namespace(block).log(arrays.row_sum(arrays.exp_overwriting(shifted))) - own
 
 
 def row_brier(block: Array, labels: Array) -> Array:
     # A float32 block is not widened: its sums of squares are as precise as its sums are to 1.
     own = widen(arrays.take_columns(block, labels))
-    squares = arrays.row_dot(block, block) - 2 * own + 1
+    squares = arrays.row_squares(block) - 2 * own + 1
     return namespace(block).maximum(squares, 0)
 
 

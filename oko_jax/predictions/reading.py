@@ -75,6 +75,7 @@ def read_predictions(
     expected = [*columns.expected_names(), *fallback.expected_names()]
     source = open_source(file, expected, columns.kind or kind_in_name(file), columns.labels)
     candidates = _candidates(source, columns, fallback)
+    source.expect_scores(candidates[-1].names)
     with _naming_rows(source):
         scores, lone = _read_scores(source, candidates)
     found, (rows, count) = candidates[-1], scores.values.shape

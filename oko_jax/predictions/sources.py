@@ -1,6 +1,7 @@
 """A predictions file as named columns, whether it is a CSV table or NumPy arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,8 +29,16 @@ class CsvSource:
 
         self.path = path
         self._file = open_csv(path, expected)
-        self._rows = self._file.read()
+        self._scores: Sequence[str] = ()
         self.names = self._file.names
+
+    def expect_scores(self, names: Sequence[str]) -> None:
+        """Before any column is read, name those whose text will not be wanted."""
+        self._scores = names
+
+    @cached_property
+    def _rows(self) -> Any:
+        return self._file.read(numbers=self._scores)
 
     def find(self, name: str) -> str | None:
         return self._file.find(name)
@@ -54,6 +63,9 @@ class ArraySource:
         self.path = path
         self._arrays = arrays
         self.names = list(arrays)
+
+    def expect_scores(self, names: Sequence[str]) -> None:
+        """Arrays are numbers already."""
 
     def find(self, name: str) -> str | None:
         return name if name in self._arrays else None

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
@@ -30,6 +31,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GUIDE_COLOR,
+    "axes.titley": 1.0,  # finding the title's height would measure every tick label again
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -112,5 +114,15 @@ def to_svg(figure: Figure) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         for text in figure.findobj(Text):
             text.set_parse_math(False)
+        _lay_out(figure)
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return svg.getvalue()
+
+
+def _lay_out(figure: Figure) -> None:
+    """Fix the layout now. Left to `savefig`, it costs a further drawing of the whole figure."""
+    if engine := figure.get_layout_engine():
+        FigureCanvasSVG(figure)
+        figure.set_dpi(FigureCanvasSVG.fixed_dpi)
+        engine.execute(figure)
+        figure.set_layout_engine(None)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oko_jax import limits
 from oko_jax.data import InputForm, images, iter_inputs, load_dataset, load_inputs, load_test_set
 from oko_jax.errors import InputError
 
@@ -138,7 +139,7 @@ def test_bad_folders(folder, monkeypatch):
     (root / "bee").mkdir()
     with pytest.raises(InputError, match="class 'bee' is empty"):
         load_dataset(root)
-    monkeypatch.setattr(images, "memory_limit", lambda: 200)
+    monkeypatch.setattr(limits, "memory", lambda: 400)
     with pytest.raises(InputError, match="smaller image size"):
         load_dataset(folder("bee/1.png"))
 
