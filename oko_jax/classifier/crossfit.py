@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oko_jax import data, storage
+from oko_jax import data, limits, storage
 from oko_jax.classifier.calibration import fit_calibration
 from oko_jax.classifier.design import Design
 from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member, Pool
@@ -42,6 +42,7 @@ def cross_fit(
     else:
         folds = data.assign_folds(examples, num_folds, seed, names, units)
     count = folds.max() + 1
+    limits.check_probabilities(int((folds >= 0).sum()), len(names))
     folder = work_folder and work_folder / _identity(examples, pool, design, folds, seed)
 
     with Progress(count * design.config.steps, quiet) as progress:
@@ -63,7 +64,7 @@ def cross_fit(
     for part in np.unique(parts):
         own = parts == part
         probs[own] = fit_calibration(logits[~own], labels[~own], counts).probs(logits[own])
-    return Ensemble(
+    ensemble = Ensemble(
         design=design,
         form=form,
         class_names=names,
@@ -73,6 +74,9 @@ def cross_fit(
         held_out=HeldOut(rows, probs, labels, units[rows]),
         pool=pool and _describe_pool(pool, examples, folds, members),
     )
+    if pool:
+        ensemble.warn_of_unseen_categories(pool.inputs)
+    return ensemble
 
 
 def _without_labelled(unlabelled: Any, labelled: Examples) -> Examples:

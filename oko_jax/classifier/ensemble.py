@@ -1,6 +1,7 @@
 """The fitted model: fold networks, their preprocessing and their calibration."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from oko_jax import calibrators
 from oko_jax.classifier.calibration import Calibration
 from oko_jax.classifier.design import Design
 from oko_jax.data import InputForm, TableEncoder
+from oko_jax.data.labels import some
+from oko_jax.data.table_encoder import unseen_categories
 from oko_jax.errors import InputError
 from oko_jax.open_set import Detector
 from oko_jax.training import Method, Trainer
@@ -83,6 +86,7 @@ class Ensemble:
     calibration: Calibration
     held_out: HeldOut
     pool: Pool | None = None
+    _columns_warned_of: set[str] = field(default_factory=set, init=False, repr=False)
 
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:
         return self.probs_of_features(self.features(inputs), prior)
@@ -98,8 +102,21 @@ class Ensemble:
 
     def features(self, inputs: Any) -> Any:
         """What the members read: a frozen backbone's features, or else the inputs."""
+        self.warn_of_unseen_categories(inputs)
         backbone = self.design.frozen_backbone
         return evaluate(backbone, self.design.backbone_variables, inputs) if backbone else inputs
+
+    def warn_of_unseen_categories(self, inputs: Any) -> None:
+        """Once for each column, however many batches follow."""
+        encoders = [member.table_encoder for member in self.members if member.table_encoder]
+        for name, values in unseen_categories(encoders, inputs).items():
+            if name not in self._columns_warned_of:
+                self._columns_warned_of.add(name)
+                warnings.warn(
+                    f"column {name!r} holds {some((v or '(empty)' for v in values), 3)}, which "
+                    "training saw never or too seldom; such values count as none of its categories",
+                    stacklevel=2,
+                )
 
     def probs_of_features(self, features: Any, prior: np.ndarray) -> np.ndarray:
         logits = np.mean([member.logits(features) for member in self.members], axis=0)

@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from oko_jax import data
+from oko_jax import data, limits
 from oko_jax.data import Dataset, Examples, InputForm
-from oko_jax.data.columns import feature_columns
+from oko_jax.data.columns import feature_columns, training_columns
 from oko_jax.data.images import resize_images
 from oko_jax.data.labels import as_text, some
 from oko_jax.data.parts import group_names
 from oko_jax.errors import InputError
-
-_MOST_DENSE_VALUES = 500_000_000
 
 
 def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, np.ndarray]:
@@ -34,7 +32,7 @@ def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, n
 
     inputs, pixel_range = _dense(x), None
     if isinstance(inputs, pd.DataFrame):
-        inputs = feature_columns(inputs)
+        inputs = feature_columns(inputs, labels)
     else:
         pixel_range = data.find_pixel_range(inputs, origin="X")
         inputs = data.prepare_array(inputs, pixel_range, origin="X")
@@ -54,20 +52,20 @@ def to_inputs(x: Any, form: InputForm, origin: str = "X") -> Any:
         raise InputError(f"{origin} has no rows")
     if not form.columns:
         return form.conform(np.asarray(inputs), origin)
-    if isinstance(inputs, pd.DataFrame):
-        return inputs
-    if inputs.shape[1:] != form.shape:
-        raise InputError(
-            f"{origin} needs the {form.shape[0]} training columns, not shape {inputs.shape}"
-        )
-    return pd.DataFrame(inputs, columns=list(form.columns))
+    if not isinstance(inputs, pd.DataFrame):
+        if inputs.shape[1:] != form.shape:
+            raise InputError(
+                f"{origin} needs the {form.shape[0]} training columns, not shape {inputs.shape}"
+            )
+        inputs = pd.DataFrame(inputs, columns=list(form.columns))
+    return training_columns(inputs, form.columns, origin)
 
 
 def _dense(x: Any) -> Any:
     """An array of numbers, or else a table with text column names."""
     if sparse.issparse(x):
-        if np.prod(x.shape) > _MOST_DENSE_VALUES:
-            raise InputError(f"X is too large to make dense, at {x.shape}; try TruncatedSVD first")
+        size = 4 * np.prod(x.shape, dtype=float)
+        limits.check_loading(f"X as a dense array of {x.shape}", size, "try TruncatedSVD first")
         return x.astype(np.float32).toarray()
     if not isinstance(x, pd.DataFrame):
         try:

@@ -9,7 +9,7 @@ from typing import Any
 import flax.linen as nn
 import numpy as np
 
-from oko_jax import data, open_set, storage
+from oko_jax import data, limits, open_set, storage
 from oko_jax.classifier.design import Design
 from oko_jax.classifier.ensemble import Member
 from oko_jax.data import Examples, InputForm, TableEncoder
@@ -40,6 +40,9 @@ class Folds:
         capacity = -(-len(self.examples) // 256) * 256
         trainer = _trainer(design.method, design.config, self.class_names, design.encoder, capacity)
         encoders = [self._table_encoder(fold) for fold in range(count)]
+        rows = len(self.examples) + (0 if self.unlabelled is None else len(self.unlabelled))
+        encoder, inputs = encoders[0], self.examples.inputs
+        limits.check_training(rows * (4 * encoder.num_features if encoder else inputs[0].nbytes))
         paths = [self.folder and self.folder / f"fold-{fold}.npz" for fold in range(count)]
         done = {n: storage.read_npz(path) for n, path in enumerate(paths) if path and path.exists()}
         pending = [fold for fold in range(count) if fold not in done]

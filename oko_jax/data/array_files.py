@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oko_jax import storage
+from oko_jax import limits, storage
 from oko_jax.data.labels import some
 from oko_jax.data.parts import Part, Parts
 from oko_jax.errors import InputError
@@ -73,16 +73,24 @@ def read_idx_folder(folder: Path) -> Parts:
 
 
 def read_idx(path: Path) -> np.ndarray:
-    content = path.read_bytes()
     try:
-        content = gzip.decompress(content) if path.suffix == ".gz" else content
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            magic = file.read(4)
+            rank = magic[3] if len(magic) == 4 else 0
+            sides = file.read(4 * rank)
+            if (
+                not rank
+                or magic[:2] != b"\0\0"
+                or magic[2] not in _IDX_TYPES
+                or len(sides) < 4 * rank
+            ):
+                raise InputError(f"{path} is not an idx file")
+            dtype, shape = np.dtype(_IDX_TYPES[magic[2]]), np.frombuffer(sides, ">u4").tolist()
+            size = math.prod(shape) * dtype.itemsize
+            limits.check_loading(path, size, "use fewer rows")
+            content = file.read(size + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    rank = content[3] if len(content) > 3 else 0
-    start = 4 + 4 * rank
-    if not rank or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES or len(content) < start:
-        raise InputError(f"{path} is not an idx file")
-    dtype, shape = np.dtype(_IDX_TYPES[content[2]]), np.frombuffer(content, ">u4", rank, 4).tolist()
-    if len(content) - start != math.prod(shape) * dtype.itemsize:
+    if len(content) != size:
         raise InputError(f"{path} is damaged: its size does not match its shape, {tuple(shape)}")
-    return np.frombuffer(content, dtype, offset=start).reshape(shape)
+    return np.frombuffer(content, dtype).reshape(shape)

@@ -14,7 +14,7 @@ from oko_jax.errors import InputError
 
 @dataclass(frozen=True)
 class InputForm:
-    """shape: of one input, (H, W, channels) or (D,). columns: a table's, as "number" or "text"."""
+    """shape: of one input, (H, W, channels) or (D,). columns: a table's, with their kinds."""
 
     shape: tuple[int, ...]
     pixel_range: PixelRange | None = None

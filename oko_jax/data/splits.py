@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oko_jax import limits
 from oko_jax.data.examples import Dataset, Examples
 from oko_jax.data.related import related_rows
 from oko_jax.errors import InputError
@@ -100,6 +101,7 @@ def _place_singles(
 
 def split_off_test(dataset: Dataset) -> tuple[Examples, Examples]:
     """Training and test examples. A source without a test set gives up a stratified fifth."""
+    limits.check_training(getattr(dataset.train.inputs, "nbytes", 0))
     if dataset.test is None:
         return _hold_out_fifth(dataset.train, dataset.class_names)
     return dataset.train, dataset.test

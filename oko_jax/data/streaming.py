@@ -4,13 +4,14 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from oko_jax import limits
 from oko_jax.data import array_files, image_folders, sources
 from oko_jax.data.form import InputForm
 from oko_jax.data.images import decode_images
@@ -35,7 +36,7 @@ def iter_inputs(
     `source` is an image, a folder of them at any depth, a manifest, a table, an .npy, an .npz with
     `x`, or any labelled data set. Of one that has both splits, `split` is read.
     """
-    for ids, inputs in _blocks(source, form, split):
+    for ids, inputs in _blocks(source, form, split, whole=False):
         rows = getattr(inputs, "iloc", inputs)
         for start in range(0, len(ids), batch_size):
             yield Batch(ids[start : start + batch_size], rows[start : start + batch_size])
@@ -43,40 +44,48 @@ def iter_inputs(
 
 def load_inputs(source: PathLike, form: InputForm) -> Batch:
     """All inputs at once, as an unlabelled pool for training: never a test split beside others."""
-    ids, inputs = zip(*_blocks(source, form, "train"), strict=True)
-    if form.columns:
-        import pandas as pd
-
-        return Batch(np.concatenate(ids), pd.concat(inputs, ignore_index=True))
-    return Batch(np.concatenate(ids), np.concatenate(inputs))
+    blocks = list(_blocks(source, form, "train", whole=True))
+    return blocks[0] if len(blocks) == 1 else Batch(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def _blocks(source: PathLike, form: InputForm, split: Split) -> Iterator[Batch]:
+def _blocks(source: PathLike, form: InputForm, split: Split, whole: bool) -> Iterator[Batch]:
+    """To be kept `whole`, too many inputs are refused first, and a table is one block."""
     path = Path(source)
     if sources.is_csv(path):
-        yield from _csv_blocks(path, form)
+        yield from _csv_blocks(path, form, whole)
     elif path.is_file() and path.suffix.lower() in (".npy", ".npz"):
-        yield from _array_blocks(path, form, split)
+        yield from _array_blocks(path, form, split, whole)
     elif path.is_file() and image_folders.is_image_name(path.name):
-        yield from _image_blocks([(str(source), str(path))], form, path)
+        yield from _image_blocks([(str(source), str(path))], form, path, whole)
     elif path.is_dir() and not array_files.find_idx_files(path):
         splits = image_folders.find_split_folders(path)
         folder = splits.get(split, path)
         prefix = "" if folder == path else f"{folder.name}/"
         base = folder.absolute()
         files = ((prefix + name, f"{base}/{name}") for name in image_folders.walk_images(folder))
-        yield from _image_blocks(files, form, path)
+        yield from _image_blocks(files, form, path, whole)
     else:
         train, test = sources.read_parts(source)
         part = (train or test) if split == "train" else (test or train)
         assert part is not None
+        _check_room(len(part.inputs), form, source)
         yield Batch(np.arange(len(part.inputs)), sources.inputs_like(part, form))
 
 
+def _check_room(count: int, form: InputForm, origin: object) -> None:
+    images = form.kind == "images"
+    advice = "use fewer of them" + ", or train with a smaller image size" * images
+    size = count * math.prod(form.shape) * (1 if images else 4)
+    limits.check_loading(f"the {count:,} inputs of {origin}", size, advice)
+
+
 def _image_blocks(
-    files: Iterable[tuple[str, str]], form: InputForm, origin: Path
+    files: Iterable[tuple[str, str]], form: InputForm, origin: Path, whole: bool
 ) -> Iterator[Batch]:
     form.require("images", origin)
+    if whole:
+        files = list(files)
+        _check_room(len(files), form, origin)
     remaining, count = iter(files), 1 + _BLOCK_BYTES // max(math.prod(form.shape), 2048)
     block = list(islice(remaining, count))
     if not block:
@@ -87,20 +96,23 @@ def _image_blocks(
         block = list(islice(remaining, count))
 
 
-def _csv_blocks(path: Path, form: InputForm) -> Iterator[Batch]:
+def _csv_blocks(path: Path, form: InputForm, whole: bool) -> Iterator[Batch]:
     from oko_jax.csv_files import open_csv
-    from oko_jax.data import tables
+    from oko_jax.data import tables, totals
 
     paths = None
-    for rows in open_csv(path, expected=list(form.columns or ["path"])[:3]).chunks():
+    for rows in totals.table_rows(open_csv(path, list(form.columns or ["path"])[:3]), whole):
         if not form.columns and (paths := paths or tables.find_path_column(rows)):
             files = zip(rows.text(paths), tables.image_files(rows, paths), strict=True)
-            yield from _image_blocks(files, form, path)
+            yield from _image_blocks(files, form, path, whole)
         else:
             yield Batch(tables.row_ids(rows), tables.table_like(rows, form))
 
 
-def _array_blocks(path: Path, form: InputForm, split: Split) -> Iterator[Batch]:
+def _array_blocks(path: Path, form: InputForm, split: Split, whole: bool) -> Iterator[Batch]:
+    if whole:
+        with _open_array(path, split) as (_, shape, *_):
+            _check_room(shape[0], form, path)
     # Whether pixels are 0-1 or 0-255 is a fact about the whole file, not about one block.
     brightest = None
     if form.kind == "images" and form.pixel_range is None:
@@ -117,6 +129,23 @@ def _array_blocks(path: Path, form: InputForm, split: Split) -> Iterator[Batch]:
 
 def _read_rows(path: Path, split: Split) -> Iterator[np.ndarray]:
     """Blocks of an array's rows. NumPy itself reads an .npz member only whole."""
+    with _open_array(path, split) as (file, shape, by_column, dtype):
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        step = 1 + _BLOCK_BYTES // row_bytes
+        if by_column:  # its rows are not stored together
+            step, advice = shape[0], "save it with np.ascontiguousarray, so that it can stream"
+            limits.check_loading(path, step * row_bytes, advice)
+        for start in range(0, shape[0], step):
+            count = min(step, shape[0] - start)
+            if len(content := file.read(count * row_bytes)) < count * row_bytes:
+                raise ValueError("it is cut short")
+            values = np.frombuffer(content, dtype)
+            yield values.reshape(count, *shape[1:], order="F" if by_column else "C")
+
+
+@contextmanager
+def _open_array(path: Path, split: Split) -> Iterator[tuple[Any, tuple[int, ...], bool, np.dtype]]:
+    """The file at the array's first value; its shape, whether it is in Fortran order, its type."""
     try:
         with ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
@@ -129,16 +158,9 @@ def _read_rows(path: Path, split: Split) -> Iterator[np.ndarray]:
             shape, by_column, dtype = header(file)
             if dtype.hasobject or len(shape) < 2 or 0 in shape:
                 raise ValueError(f"need rows of numbers, got {dtype} of shape {shape}")
-            if by_column:  # its rows are not stored together
-                yield np.frombuffer(file.read(), dtype).reshape(shape, order="F")
-                return
-            row_bytes = math.prod(shape[1:]) * dtype.itemsize
-            step = 1 + _BLOCK_BYTES // row_bytes
-            for start in range(0, shape[0], step):
-                count = min(step, shape[0] - start)
-                if len(content := file.read(count * row_bytes)) < count * row_bytes:
-                    raise ValueError("it is cut short")
-                yield np.frombuffer(content, dtype).reshape(count, *shape[1:])
+            yield file, shape, by_column, dtype
+    except InputError:
+        raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise InputError(f"{path} cannot be read as inputs: {error}") from None
 

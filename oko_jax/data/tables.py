@@ -1,18 +1,20 @@
 """CSV files as data sets: tables of features, and manifests that list image files."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from oko_jax.csv_files import CsvFile, Rows, open_csv
 from oko_jax.csv_files.numbers import is_ambiguous
+from oko_jax.data import dates
 from oko_jax.data.columns import feature_columns, is_id_name, match_columns
 from oko_jax.data.form import InputForm
 from oko_jax.data.image_folders import is_image_name
 from oko_jax.data.parts import Part, group_names
+from oko_jax.data.totals import table_rows
 from oko_jax.errors import InputError
 
 _MISSING_TEXT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -24,7 +26,7 @@ _FEW_CODES = 10
 def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm | None) -> Part:
     file = open_csv(path, expected=(label, "path"))
     label, group = file.require(label), group and file.require(group)
-    rows = file.read()
+    (rows,) = table_rows(file, whole=True)
     labels = _labels(rows, label)
     origin = f"{path}, column {label!r}"
     paths = None if form and form.columns else find_path_column(rows)
@@ -38,8 +40,8 @@ def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm
     if form:
         return Part(origin, table_like(rows, form), labels, groups, row_ids(rows))
     features = [name for name in file.names if name not in (label, group)]
-    table = _frame({name: _guess_column(rows, name) for name in features})
-    return Part(origin, feature_columns(table), labels, groups, row_ids(rows))
+    table = pd.DataFrame({name: _guess_column(rows, name) for name in features})
+    return Part(origin, feature_columns(table, labels, rows.where), labels, groups, row_ids(rows))
 
 
 def find_path_column(rows: Rows) -> str | None:
@@ -69,8 +71,9 @@ def table_like(rows: Rows, form: InputForm) -> Any:
     form.require("a table", rows.file.path)
     kinds = form.columns or {}
     names = match_columns(kinds, rows.file.names, rows.file.path)
-    readers = {"number": _number_column, "text": _text_column}
-    return _frame({name: readers[kind](rows, names[name]) for name, kind in kinds.items()})
+    return pd.DataFrame(
+        {name: _known_column(rows, names[name], kind) for name, kind in kinds.items()}
+    )
 
 
 def row_ids(rows: Rows) -> np.ndarray:
@@ -102,12 +105,6 @@ def _labels(rows: Rows, column: str) -> np.ndarray:
     return np.array(values)[codes]
 
 
-def _frame(columns: Mapping[str, np.ndarray]) -> Any:
-    import pandas as pd
-
-    return pd.DataFrame(columns)
-
-
 def _guess_column(rows: Rows, name: str) -> np.ndarray:
     values, text_rows = rows.try_numbers(name)
     if not text_rows.size:
@@ -124,7 +121,11 @@ def _guess_column(rows: Rows, name: str) -> np.ndarray:
     return text
 
 
-def _number_column(rows: Rows, name: str) -> np.ndarray:
+def _known_column(rows: Rows, name: str, kind: str) -> np.ndarray:
+    if kind == "text":
+        return _text_column(rows, name)
+    if kind in dates.KINDS:
+        return dates.read_dates(pd.Series(_text_column(rows, name), name=name), kind, rows.where)[0]
     values, text_rows = rows.try_numbers(name)
     if text_rows.size:
         raise rows.not_a_number(name, text_rows[0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oko_jax import calibrators, metrics
+from oko_jax import calibrators, limits, metrics
 from oko_jax.audit import Audit, audit
 from oko_jax.deployment.bundle import Bundle
 from oko_jax.errors import InputError
@@ -56,6 +56,7 @@ def calibrate(
     if labels is None:
         raise InputError("calibrating needs labels")
     ((kind, scores),) = predictions.scores.items()
+    limits.check_probabilities(*scores.shape)
     folds = _assign_folds(labels, weights, predictions.groups, seed)
 
     def fit(rows: Any) -> calibrators.Calibrator:

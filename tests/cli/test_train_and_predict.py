@@ -135,11 +135,33 @@ def test_the_account_names_a_class_that_was_never_held_out(folder, tmp_path, mon
     assert "No example of 'rare' could be held out" in capsys.readouterr().out
 
 
+def test_an_unseen_category_is_named_once_and_dates_and_totals_are_read(
+    tmp_path, monkeypatch, capsys
+):
+    days = pd.date_range("2024-01-01", periods=140)
+    weekend = np.where(days.day_of_week >= 5, "shut", "open")
+    table = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "site": "north", "sales": 2})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(train, "model_page", lambda *_: Page("blank"))
+    table.assign(label=weekend).to_csv("days.csv", index=False)
+    oko("train", "days.csv", "--out", "m", *QUICK)
+    Path("new.csv").write_text(
+        "day,site,sales\n01/06/2024,east,2\n05/06/2024,North,2\n02/06/2024,west,2\nTotal,,6\n"
+    )
+    monkeypatch.setattr(predict, "_ROWS_AT_ONCE", 1)
+    capsys.readouterr()
+    oko("predict", "m", "new.csv", "--out", "p.csv")
+    totals, unseen = capsys.readouterr().err.splitlines()
+    assert "totals" in totals and "column 'site' holds 'east'" in unseen
+    assert pd.read_csv("p.csv").predicted.tolist() == ["shut", "open", "shut"]
+
+
 def test_a_model_in_the_first_format_still_opens():
     saved = Path(__file__).with_name("model_format_1")
     rows = pd.read_csv(saved / "rows.csv")
     classifier = OkoClassifier.load(saved)
-    assert_allclose(classifier.predict_proba(rows), rows[PROBS], atol=1e-5)
+    with pytest.warns(UserWarning, match="'site' holds 'east'"):
+        assert_allclose(classifier.predict_proba(rows), rows[PROBS], atol=1e-5)
     assert metrics.accuracy(*classifier.assess().audit.data[:2]) > 0.85
 
 

@@ -111,3 +111,134 @@ def test_later_files_are_read_as_the_training_file_was(saved, monkeypatch):
         load_inputs(saved("width,code\n1,x\n"), form)
     with pytest.raises(InputError, match="line 2: column 'size' holds 'big'"):
         load_inputs(saved("size,code\nbig,x\n"), form)
+
+
+MOMENTS = pd.date_range("2021-01-05 09:30", periods=40, freq="500h")
+
+
+def visits(dates):
+    return pd.DataFrame({"seen": dates, "label": ["a", "b"] * (len(dates) // 2)})
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%Y/%m/%d %H:%M",
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M:%S",
+        "%d-%b-%y %H:%M",
+        "%B %d, %Y %H:%M",
+    ],
+)
+def test_every_spelling_of_a_date_gives_that_date(saved, spelling):
+    table = load_dataset(saved(visits(MOMENTS.strftime(spelling)))).train.inputs
+    assert table["seen"].tolist() == MOMENTS.tolist()
+
+
+def test_time_zones_and_gaps_read_alike_from_a_file_and_a_frame(saved):
+    zoned = pd.Series(MOMENTS.tz_localize("UTC").tz_convert("Asia/Kolkata"))
+    zoned[3] = pd.NaT
+    table = load_dataset(saved(visits(zoned))).train.inputs
+    assert table["seen"].drop(3).tolist() == MOMENTS.delete(3).tolist()
+    frame = zoned.to_frame("seen")
+    features = TableEncoder.fit(frame).transform(frame)
+    assert np.array_equal(features, TableEncoder.fit(table).transform(table))
+    assert features[3].tolist() == [0] * 7 + [1]
+
+
+def test_a_date_gives_its_place_in_time_and_in_the_cycles_that_training_covered():
+    def days(*dates):
+        return pd.DataFrame({"day": dates})
+
+    encoder = TableEncoder.fit(days("2024-01-01", "2024-01-09", "2024-01-29"))
+    encoder = TableEncoder.from_json(json.loads(json.dumps(encoder.to_json(), allow_nan=False)))
+    mondays = encoder.transform(days("2023-12-25", "2024-01-15", "2031-06-02"))
+    np.testing.assert_allclose(mondays[:, 0], [-(3**0.5), 0, 3**0.5], atol=1e-6)
+    angle = 2 * np.pi * 4 / 7  # 1970 began on a Thursday
+    weekday = 2**0.5 * np.array([np.sin(angle), np.cos(angle)])
+    np.testing.assert_allclose(mondays[:, 1:], [weekday] * 3, atol=1e-6)
+
+
+def test_the_order_of_day_and_month_is_never_guessed(saved):
+    with pytest.raises(InputError, match=r"line 3: .*'02/03/2024'.* 2024-03-02 or 2024-02-03"):
+        load_dataset(saved(visits(["01/01/2024", "02/03/2024"])))
+    with pytest.raises(InputError, match=r"line 3: .*'01/13/2024', which is not a date, day first"):
+        load_dataset(saved(visits(["13/01/2024", "01/13/2024"])))
+    with pytest.raises(InputError, match=r"line 9: .*'soon', which is not a date$"):
+        load_dataset(saved(visits(["2024-01-01"] * 7 + ["soon"])))
+    for shown, meant in (("13/01/2024", "2024-03-02"), ("01/13/2024", "2024-02-03")):
+        form = InputForm.of(load_dataset(saved(visits([shown, "01/01/2024"]))))
+        later = load_inputs(saved("seen,note\n02/03/2024,\n2020-05-06,\n"), form).inputs["seen"]
+        assert later.tolist() == [pd.Timestamp(meant), pd.Timestamp("2020-05-06")]
+
+
+def test_versions_and_codes_are_not_dates(saved):
+    table = visits(["1.2.10", "1.3.11"]).assign(code=["4000-77-12", "4001-90-13"])
+    assert set(InputForm.of(load_dataset(saved(table))).columns.values()) == {"text"}
+
+
+def test_a_date_that_gives_the_class_away_is_not_a_feature(saved):
+    table = visits(MOMENTS).assign(label=np.arange(40) // 20, size=0.5)
+    with pytest.warns(UserWarning, match="'seen' is not used.*its own period"):
+        assert list(load_dataset(saved(table)).train.inputs) == ["size"]
+
+
+BODY = "id,kind,size,count,label\n" + "".join(
+    f"r{n},{'total' if n % 3 else 'partial'},{n / 4},{n},{n % 2}\n" for n in range(1, 21)
+)
+
+
+@pytest.mark.parametrize("chunk_bytes", [64, 1 << 20])
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Total,,52.5,210,\n",
+        "\n,Grand total:,52.5,,\n",
+        ",,52.5,210,10\n",
+        "Average,,2.6,10.5,\n",
+    ],
+)
+def test_totals_at_the_foot_are_neither_trained_on_nor_predicted(
+    saved, monkeypatch, foot, chunk_bytes
+):
+    clean = load_dataset(saved(BODY))
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", chunk_bytes)
+    with pytest.warns(UserWarning, match="last row is left out, as totals"):
+        assert load_dataset(saved(BODY + foot)).train.inputs.equals(clean.train.inputs)
+    with pytest.warns(UserWarning, match="totals"):
+        batches = list(iter_inputs(saved(BODY + foot), InputForm.of(clean)))
+    assert np.concatenate([ids for ids, _ in batches]).tolist() == clean.train.ids.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "kind,size,label\npartial,1,a\ntotal,2,b\ntotal,9,b\n",
+        "x,y,label\n1,1,0\n2,2,1\n3,3,1\n",
+        "x,y,label\n" + "1,2,0\n1,3,1\n" * 4 + "8,5,1\n",
+    ],
+)
+def test_a_last_row_that_only_resembles_totals_stays(saved, content):
+    assert len(load_dataset(saved(content)).train) == content.count("\n") - 1
+
+
+def test_several_rows_of_totals_go_together(saved):
+    with pytest.warns(UserWarning, match="last 2 rows"):
+        assert len(load_dataset(saved(BODY + "Sum,,52.5,210,\nMean,,2.6,10.5,\n")).train) == 20
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "size,colour,site\n2,red,a\n,green,b\n",
+        "label,Site,colour,size\nyes,a,red,2\nother,b,green,\n",
+        "size,colour,site,label\n2,red,a,\n,green,b,\n",
+    ],
+)
+def test_a_pool_is_the_same_whatever_its_labels_and_order_of_columns(saved, pool):
+    form = InputForm.of(load_dataset(saved(TABLE)))
+    expected = pd.DataFrame({"size": [2, np.nan], "colour": ["red", "green"], "site": ["a", "b"]})
+    assert load_inputs(saved(pool), form).inputs.equals(expected)
