@@ -17,8 +17,9 @@ from oko_jax import limits
 from oko_jax.errors import InputError
 
 PathLike = str | os.PathLike[str]
+LOCK = ".lock"
 _HEADER = "header.json"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 @contextmanager
@@ -42,9 +43,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if (cause := os.strerror(error.errno or 0)) not in NO_ROOM:
             raise
-        raise no_room(target, os.strerror(error.errno)) from error
+        raise no_room(target, cause) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -60,7 +61,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+        lock = filelock.FileLock(folder / LOCK).acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"another command is working in {folder}") from None
     with lock:
@@ -68,7 +69,7 @@ def exclusive(folder: Path) -> Iterator[None]:
             yield
         finally:
             with suppress(OSError):
-                (folder / ".lock").unlink()
+                (folder / LOCK).unlink()
                 folder.rmdir()  # only if nothing was written
 
 

@@ -1,6 +1,5 @@
 """`oko train`."""
 
-import shutil
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,21 +8,18 @@ from typing import Annotated, Any
 import numpy as np
 from tyro.conf import Positional, arg
 
-from oko_jax import data, storage
+from oko_jax import data
 from oko_jax.audit import Audit
-from oko_jax.classifier import OkoClassifier, saving
+from oko_jax.classifier import OkoClassifier
 from oko_jax.classifier.assessment import assess_on
 from oko_jax.classifier.design import ALL_METHODS, MODELS, check_choices, image_side
-from oko_jax.cli.files import check_output
+from oko_jax.cli.model_folder import HELD_OUT, REPORT, TEST, check_folder, work_folder
 from oko_jax.data import Examples
-from oko_jax.errors import InputError
 from oko_jax.predictions import Predictions, write_predictions
 from oko_jax.report.model_page import format_model, model_page
 from oko_jax.training import backend
 from oko_jax.training.settings import parse_flags
 
-_REPORT, _HELD_OUT, _TEST = "report.html", "out_of_fold.csv", "test.csv"
-_WORK = ".oko-unfinished"  # deleted at the end, so it must be no name of a user's
 _METHODS_HELP = (
     "By default oko-pooled, or calimatch-plus with --unlabelled. "
     f"One of: {', '.join(ALL_METHODS)}, or MODULE:FUNCTION."
@@ -70,7 +66,7 @@ class Options:
 def run(options: Options) -> None:
     out = options.out
     sources = (options.data, options.test, options.unlabelled)
-    _check_folder(out, options.overwrite, [Path(source) for source in sources if source])
+    check_folder(out, options.overwrite, [Path(source) for source in sources if source])
     settings = parse_flags([f"--{setting}" for setting in options.set])
     check_choices(options.method, options.model, settings, options.unlabelled is not None)
     print(f"backend: {backend.start()}")
@@ -98,21 +94,18 @@ def run(options: Options) -> None:
         random_state=options.seed,
         verbose=True,
     )
-    with storage.exclusive(out):
-        classifier.fit_dataset(dataset, out / _WORK, pool)
+    with work_folder(out, options.overwrite) as work:
+        classifier.fit_dataset(dataset, work, pool)
         ensemble, prior, assessment = classifier.ensemble_, classifier.prior_, classifier.assess()
         tested = assess_on(test, ensemble, prior) if test else None
         page = model_page(dataset.name, ensemble, prior, assessment, tested, leaks)
-        # The model goes last: until it is there, running the command again continues.
-        (out / _TEST).unlink(missing_ok=True)
-        _write_rows(out / _HELD_OUT, assessment.audit, dataset.train, ensemble.held_out.rows)
+        _write_rows(work / HELD_OUT, assessment.audit, dataset.train, ensemble.held_out.rows)
         if test and tested:
-            _write_rows(out / _TEST, tested, test, np.arange(len(test)))
-        page.write(out / _REPORT)
-        classifier.save(out, overwrite=options.overwrite)
-        shutil.rmtree(out / _WORK)
+            _write_rows(work / TEST, tested, test, np.arange(len(test)))
+        page.write(work / REPORT)
+        classifier.save(work)
     print(format_model(ensemble, prior, assessment, tested))
-    print(f"\nWrote {out}. Its report: {out / _REPORT}")
+    print(f"\nWrote {out}. Its report: {out / REPORT}")
 
 
 def _leaks(test: Examples, train: Examples, pool: Any) -> list[str]:
@@ -124,29 +117,6 @@ def _leaks(test: Examples, train: Examples, pool: Any) -> list[str]:
         for how, examples in known.items()
         if (seen := data.seen_in_training(test, examples).sum())
     ]
-
-
-def _check_folder(out: Path, overwrite: bool, sources: list[Path]) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; a model needs a folder")
-    for source in sources:
-        if source.is_dir() and source.resolve() in out.resolve().parents:
-            raise InputError(f"{out} would be read as a class of {source}; choose a folder outside")
-    has_model = (out / saving.FILE).exists()
-    if has_model and not overwrite:
-        raise InputError(f"{out} already holds a model; choose another, or pass --overwrite")
-    for name in (saving.FILE, _REPORT, _HELD_OUT, _TEST):
-        check_output(out / name, True, *sources)
-    used_before = has_model or (out / _WORK).is_dir()
-    for path in (out / _REPORT, out / _HELD_OUT, out / _TEST):
-        if path.exists() and not (used_before and (path.name == _REPORT or _has_our_header(path))):
-            raise InputError(f"{path} would be replaced; move it, or choose another folder")
-
-
-def _has_our_header(path: Path) -> bool:
-    with path.open("rb") as file:
-        header = file.readline().strip()
-    return header.startswith(b"id,label,") and header.endswith(b",predicted")
 
 
 def _write_rows(path: Path, audit: Audit, examples: Examples, rows: np.ndarray) -> None:

@@ -1,7 +1,6 @@
 """Runs what is missing from a study's folder, then reports on all of it."""
 
 import re
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -34,6 +33,8 @@ def conduct(hosts: Hosts, plan: Callable[[], Study]) -> None:
     with _claim(out, study) if first_host else nullcontext():
         pending = [run for run in asked if not runs.read_record(out / "runs" / run.name)]
         backend.check_hosts_agree([len(pending)])
+        for record in out.glob("runs/*/run.json"):  # a kill may have come just after it
+            Checkpoints(record.with_name("checkpoint")).clear()
         if first_host:
             print(f"runs: {len(pending)} to train, {len(asked) - len(pending)} already finished")
         diverged = []
@@ -129,11 +130,13 @@ def _report(study: Study, asked: list[Run], out: Path) -> None:
     finished, outdated = _finished_runs(study, asked, out)
     if outdated:
         print(f"left out: {len(outdated)} earlier runs with other data, settings or code")
-    if (out / "results.csv").exists() and _listed_runs(out / "results.csv") & outdated:
-        kept = out / "earlier" / time.strftime("%Y-%m-%d-%H%M%S")
+    if (results := out / "results.csv").exists() and _listed_runs(results) & outdated:
+        # The table names the folder and moves last, so that a stopped move can be completed.
+        written = time.localtime(results.stat().st_mtime)
+        kept = out / "earlier" / time.strftime("%Y-%m-%d-%H%M%S", written)
         kept.mkdir(parents=True, exist_ok=True)
-        for name in filter(lambda name: (out / name).exists(), _SUMMARY_FILES):
-            shutil.move(out / name, kept / name)
+        for name in filter(lambda name: (out / name).exists(), reversed(_SUMMARY_FILES)):
+            (out / name).replace(kept / name)
         print(f"their results and report are now in {kept}")
 
     command = {
