@@ -50,4 +50,5 @@ def iomatch(task: Task, *, normalise: bool = False, confident: float = CONFIDENT
         remember=lambda _: {"recent": np.zeros((_BATCHES_REMEMBERED, classes), np.float32)},
         unknown=detector_doubt,
         threshold=0.5,
+        gate=lambda outputs: detector_doubt(outputs) < 0.5,
     )

@@ -75,6 +75,7 @@ def scomatch(task: Task, *, normalise: bool = False, warm_up: float = WARM_UP) -
         between_epochs=lambda pause: replace(pause, memory=pause.memory | _new_epoch()),
         unknown=_unknown,
         threshold=0.5,
+        gate=lambda outputs: _all_logits(outputs).argmax(axis=1) < classes,
     )
 
 

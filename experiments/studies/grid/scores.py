@@ -1,13 +1,12 @@
 """A finished run's numbers, computed from its saved predictions."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oko_jax import calibrators, csv_files, metrics, storage
+from oko_jax import csv_files, metrics, storage
 from oko_jax.training import runs
 
 
@@ -18,7 +17,12 @@ class Scored(NamedTuple):
     plotted: dict[Any, np.ndarray]  # whatever else the study's figures show
 
 
-def score(folder: Path, cell: Sequence[str], bins: int) -> tuple[Scored, np.ndarray, np.ndarray]:
+def score(
+    folder: Path,
+    cell: Sequence[str],
+    bins: int,
+    fit_temperature: Callable[[np.ndarray, np.ndarray], float],
+) -> tuple[Scored, np.ndarray, np.ndarray]:
     """Raw and, if there are validation rows, after a temperature; and the logits and labels."""
     record = runs.read_record(folder)
     assert record is not None
@@ -44,15 +48,14 @@ def score(folder: Path, cell: Sequence[str], bins: int) -> tuple[Scored, np.ndar
     curves = {"raw": _bin_sums(probs, labels, bins)}
     if (folder / "validation.npz").exists():
         held_out = storage.read_npz(folder / "validation.npz")
-        with warnings.catch_warnings(action="ignore"):  # a poor run shows in its temperature
-            scaling = calibrators.fit("ts", labels=held_out["labels"], logits=held_out["logits"])
-        scaled = scaling.predict_proba(logits=logits)
+        temperature = fit_temperature(held_out["logits"], held_out["labels"])
+        scaled = metrics.softmax(logits.astype(float) / temperature)
         curves["scaled"] = _bin_sums(scaled, labels, bins)
         row |= {
             "ece_ts": metrics.ece(scaled, labels, bins),
-            "nll_ts": metrics.nll_from_logits(logits / scaling.temperature, labels),
+            "nll_ts": metrics.nll_from_logits(logits / temperature, labels),
             "brier_ts": metrics.brier(scaled, labels),
-            "temperature": scaling.temperature,
+            "temperature": temperature,
             "ts_labels": len(held_out["labels"]),
         }
     return Scored(row, record, curves, {}), logits, labels

@@ -1,5 +1,6 @@
 """A finished run's numbers: those of any classifier, and those of its head and tail classes."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ import numpy as np
 from experiments.studies.grid import scores
 from experiments.studies.grid.scores import Scored
 from experiments.studies.oko.plan import Cell
-from oko_jax import metrics
+from oko_jax import calibrators, metrics
 
 ENTROPY_BINS = 20
 
 
 def score(folder: Path, bins: int) -> Scored:
-    scored, logits, labels = scores.score(folder, Cell._fields, bins)
+    scored, logits, labels = scores.score(folder, Cell._fields, bins, _temperature)
     row, record, probs = scored.row, scored.record, metrics.softmax(logits)
     predicted = probs.argmax(axis=1)
     is_head = np.isin(np.arange(probs.shape[1]), record["head_classes"])
@@ -36,6 +37,11 @@ def score(folder: Path, bins: int) -> Scored:
         for group, rows in groups.items()
     }
     return scored._replace(plotted=entropies)
+
+
+def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    with warnings.catch_warnings(action="ignore"):  # a poor run shows in its temperature
+        return calibrators.fit("ts", labels=labels, logits=logits).temperature
 
 
 def _if_any(rows: np.ndarray, metric: Any, scores: np.ndarray, labels: Any, *options: Any) -> float:

@@ -30,11 +30,21 @@ _SCALED = {
     "nll": Column("NLL"),
     "nll_ts": Column("NLL, scaled"),
 }
-_DETECTION = {
-    **{f"auroc_{score}": Column(score, best="max") for score in open_set.SCORES},
+_SCORES = {f"auroc_{score}": Column(score, best="max") for score in open_set.SCORES}
+_FLAGS = {
+    "f1": _MAIN["f1"],
     "false_alarms": Column("seen flagged", best=""),
     "detection_ece": Column("detection ECE"),
 }
+_FURTHER_TABLES = (
+    (_SCALED, "Before and after a temperature fitted on the validation labels, if any are left."),
+    (
+        _SCORES,
+        "AUROC of four scores on each trained network: its own head's, its logits' energy, the "
+        "distance to the nearest labelled features, and the neighbour graph.",
+    ),
+    (_FLAGS, "Each method's flag. Detection ECE reads its score as a probability."),
+)
 _HOW_TO_READ = (
     "Accuracy and ECE are on test inputs of the seen classes. AUROC and F1 are for telling the "
     "unseen classes from them, by each method's score and flag; an AUROC of 0.5 is chance. "
@@ -60,14 +70,8 @@ def build(scored: list[Scored], command: Mapping[str, Any]) -> Page:
         page.table(_main_table(runs))
         if place == 0:
             page.paragraph(_HOW_TO_READ)
-        caption = "Before and after a temperature fitted on the validation labels, if any are left."
-        page.table(summary.compare(runs, "budget", "budget", _SCALED, caption))
-        caption = (
-            "AUROC of four scores on each trained network: its own head's, its logits' energy, the "
-            "distance to the nearest labelled features, and the neighbour graph. The last two "
-            "columns are for the score that the method reports."
-        )
-        page.table(summary.compare(runs, "budget", "budget", _DETECTION, caption))
+        for columns, caption in _FURTHER_TABLES:
+            page.table(summary.compare(runs, "budget", "budget", columns, caption))
         several = runs["budget"].nunique() > 1
         labels = runs["method"] + (", " + runs["budget"] if several else "")
         groups = {
@@ -119,7 +123,7 @@ def _add_curves(page: Page, groups: Mapping[str, list[Scored]]) -> None:
 
 
 def _add_scores(page: Page, groups: Mapping[str, list[Scored]]) -> None:
-    figure, axes = panels(len(groups), columns=4, size=(2.5, 2.2), sharey=True)
+    figure, axes = panels(len(groups), columns=5, size=(2.0, 2.0), sharey=True)
     for ax, (label, runs) in zip(axes, groups.items(), strict=True):
         counts = {name: sum(run.plotted[name] for run in runs) for name in ("seen", "unseen")}
         draw.plot_score_histograms(counts, ax, shorten(label))

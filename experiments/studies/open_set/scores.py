@@ -9,12 +9,13 @@ from experiments.studies.grid.scores import Scored
 from experiments.studies.open_set import curves
 from experiments.studies.open_set.plan import Cell
 from oko_jax import metrics, open_set, storage
+from oko_jax.classifier.calibration import fit_calibration
 
 _SCORE_BINS = 20
 
 
 def score(folder: Path, bins: int) -> Scored:
-    scored, _, _ = scores.score(folder, Cell._fields, bins)
+    scored, _, _ = scores.score(folder, Cell._fields, bins, _temperature)
     record, detection = scored.record, storage.read_npz(folder / "detection.npz")
     unknown, flagged = detection["unknown"], detection["flagged"]
     chosen, truth = detection[str(detection["chosen"])], unknown.astype(int)
@@ -37,3 +38,8 @@ def score(folder: Path, bins: int) -> Scored:
         for name, rows in (("seen", ~unknown), ("unseen", unknown))
     }
     return scored._replace(row=row, plotted=plotted | {"epochs": history})
+
+
+def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Under a mild prior, since a few dozen rows without an error would drive it to zero."""
+    return fit_calibration(logits, labels, np.ones(logits.shape[1])).temperature
