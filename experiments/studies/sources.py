@@ -16,10 +16,10 @@ import pandas as pd
 from oko_jax import calibrators, metrics
 from oko_jax.csv_files import open_csv, write_csv
 from oko_jax.data import Examples, load_dataset, split_for_study
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, read_predictions
 from oko_jax.storage import write_json
+from oko_jax.wording import some
 
 MIN_ROWS = 20
 Scores = dict[str, Any]  # {"probs": [N, C]} or {"logits": [N, C]}, passed on as keywords

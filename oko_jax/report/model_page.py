@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oko_jax.audit import Audit, curves
-from oko_jax.data.labels import some
 from oko_jax.report.audit_page import add_verdict, audit_page
 from oko_jax.report.audit_text import METRIC_NAMES, class_table, format_range, scores_table, wrap
 from oko_jax.report.figures import plot_reliability
 from oko_jax.report.page import Page
 from oko_jax.report.style import panels
 from oko_jax.report.tables import Table, format_table
+from oko_jax.wording import some
 
 if TYPE_CHECKING:
     from oko_jax.classifier.assessment import Assessment

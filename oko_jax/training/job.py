@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oko_jax.data import Examples
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.training.model import Model
+from oko_jax.wording import some
 
 if TYPE_CHECKING:
     from oko_jax.training.checkpoints import Checkpoints
