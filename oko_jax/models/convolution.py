@@ -59,6 +59,11 @@ def convolve_and_pool(
     return (_relu_and_pool(y) if pool else nn.relu(y)).transpose(_BATCH_FIRST)
 
 
+def blocks_are_products(shape: tuple[int, ...]) -> bool:
+    """Whether a CPU runs the CNN without XLA convolutions, on float32 [H, W, channels] images."""
+    return max(shape[:2]) // 2 <= _MAX_SIDE and shape[2] <= _MAX_PATCH_CHANNELS
+
+
 def _is_cpu_float32(images: jax.Array) -> bool:
     return on_cpu() and images.dtype == jnp.float32
 

@@ -15,7 +15,8 @@ from oko_jax.training.config import Config
 from oko_jax.training.job import Job, Pause
 from oko_jax.training.method import Method
 from oko_jax.training.model import Model
-from oko_jax.training.rounds import ROUND, Rounds
+from oko_jax.training.pace import Pace
+from oko_jax.training.rounds import ROUND, Rounds, SideBySide
 from oko_jax.training.start import initial_state
 from oko_jax.training.step import Best, State
 
@@ -58,9 +59,12 @@ class Loop:
             state, earlier = job.checkpoints.restore(state)
         return Run(job, state, sample_key, earlier + time.perf_counter() - started)
 
-    def train(self, runs: list[Run], rows: int, at_once: bool) -> None:
-        """Train runs that are at the same step in one program, with their data padded to `rows`."""
-        config, rounds, jobs = self.config, self._rounds(len(runs) > 1), [run.job for run in runs]
+    def train(self, runs: list[Run], rows: int, pace: Pace) -> None:
+        """Train runs that are at the same step, with their data padded to `rows`."""
+        config, jobs = self.config, [run.job for run in runs]
+        rounds: Any = self._rounds(len(runs) > 1 and not pace.in_threads)
+        if len(runs) > 1 and pace.in_threads:
+            rounds = SideBySide(rounds)
         ticked = saved_at = time.perf_counter()
         keys, step = [run.sample_key for run in runs], int(runs[0].state.step)
         feed = rounds.feed(jobs, keys, rows, self.classes)
@@ -72,7 +76,7 @@ class Loop:
                 state = devices.place(rounds.stack([run.state for run in runs]))
             epoch_end = config.epoch_end(config.epochs_done(step) + 1)
             count = min(ROUND, epoch_end - step)
-            state, losses = rounds.run(state, feed, step, count, at_once)
+            state, losses = rounds.run(state, feed, step, count, pace.at_once)
             step += count
             for run, loss in zip(runs, losses.tolist(), strict=True):
                 self._check_finite(run, loss, step)

@@ -1,25 +1,44 @@
-"""How many runs share a program, and how many steps a dispatch, unless the user says."""
+"""How many runs train at a time, and how many steps a dispatch takes, unless the user says."""
 
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+import joblib
 
+from oko_jax.models.convolution import blocks_are_products, on_cpu
 from oko_jax.training.config import Config
 from oko_jax.training.job import Job
+from oko_jax.training.step import compute_dtype
 
-_MOST_TOGETHER = 10
-# Input values in a step, over all runs, that leave an accelerator's memory to spare.
-_MOST_VALUES_TOGETHER = 20_000_000
+MOST_TOGETHER = 10
+# Input values in a step, over all runs, that leave memory to spare.
+_ACCELERATOR_VALUES, _CPU_VALUES = 20_000_000, 500_000
+# Seeds and folds come in fives, and two cores would do the last of them at half speed.
+_FEWEST_THREADS = 5
 
 
 class Pace(NamedTuple):
-    together: int
-    at_once: bool
+    together: int  # runs at a time
+    at_once: bool  # whether a dispatch takes a round of steps
+    in_threads: bool = False  # whether those runs have a thread each, or share one program
 
 
 def default_pace(config: Config, job: Job, own_encoder: bool) -> Pace:
-    if jax.default_backend() == "cpu":
-        # XLA's convolutions run twenty times slower inside a loop.
-        return Pace(1, not own_encoder and config.model in ("mlp", "linear"))
     values = config.batch_size * config.batch_scale * job.inputs[0].size
-    return Pace(1 if job.pretrained else min(_MOST_TOGETHER, _MOST_VALUES_TOGETHER // values), True)
+    if not on_cpu():
+        size = 1 if job.pretrained else min(MOST_TOGETHER, _ACCELERATOR_VALUES // values)
+        return Pace(max(size, 1), at_once=True)
+    only_products = config.model in ("mlp", "linear") or (
+        config.model == "cnn"
+        and compute_dtype(config) == jnp.float32
+        and blocks_are_products(job.inputs.shape[1:])
+    )
+    # XLA's convolutions run twenty times slower inside a loop.
+    if own_encoder or not only_products:
+        return Pace(1, at_once=False)
+    cores = joblib.cpu_count()
+    if cores == 1 or jax.device_count() > 1:
+        return Pace(1, at_once=True)
+    size = min(max(cores, _FEWEST_THREADS), MOST_TOGETHER, _CPU_VALUES // values)
+    return Pace(max(size, 1), at_once=True, in_threads=True)

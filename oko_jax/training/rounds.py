@@ -1,4 +1,4 @@
-"""Rounds of steps on the device, for one run or for several in one program."""
+"""Rounds of steps on the device, for one run or for several."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +11,12 @@ import numpy as np
 
 from oko_jax import sampling
 from oko_jax.models import Classifier
+from oko_jax.models.convolution import on_cpu
 from oko_jax.training import devices
 from oko_jax.training.config import Config
 from oko_jax.training.job import Job, Memory
 from oko_jax.training.method import Draw, Method, Unlabelled
+from oko_jax.training.pace import MOST_TOGETHER
 from oko_jax.training.step import State, train_step
 
 # Examples are drawn this many steps ahead, and the host looks at the loss once per round.
@@ -67,8 +69,12 @@ class Rounds:
         )
         self._fed_step = devices.compile_step(each(self._step))
         self._resident_step = devices.compile_step(each(self._gather_and_step))
+
+        def steps(known: int | None, state: State, data: Inputs, plan: Plan, count: Any) -> Any:
+            return each(functools.partial(self._steps, known or count))(state, data, plan)
+
         self._resident_steps = functools.cache(
-            lambda count: devices.compile_step(each(functools.partial(self._steps, count)))
+            lambda known: devices.compile_step(functools.partial(steps, known))
         )
 
     def stack(self, trees: Sequence[Any]) -> Any:
@@ -112,7 +118,9 @@ class Rounds:
             for inputs in _send_ahead(feed.inputs, jax.device_get(plan.rows), count):
                 state, loss = self._fed_step(state, inputs, plan)
         elif at_once:
-            state, loss = self._resident_steps(count)(state, feed.inputs, plan)
+            # One program serves any count, but an accelerator would report back at every step.
+            steps = self._resident_steps(None if on_cpu() else count)
+            state, loss = steps(state, feed.inputs, plan, np.int32(count))
         else:
             for _ in range(count):
                 state, loss = self._resident_step(state, feed.inputs, plan)
@@ -145,11 +153,46 @@ class Rounds:
         rows = _at_step(plan, state.step).rows
         return self._step(state, jax.tree.map(lambda array, at: array[at], data, rows), plan)
 
-    def _steps(self, count: int, state: State, data: Inputs, plan: Plan) -> tuple[State, jax.Array]:
-        state, losses = jax.lax.scan(
-            lambda state, _: self._gather_and_step(state, data, plan), state, length=count
-        )
-        return state, losses[-1]
+    def _steps(self, count: Any, state: State, data: Inputs, plan: Plan) -> tuple[State, jax.Array]:
+        def step(_: Any, last: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+            state, loss = self._gather_and_step(last[0], data, plan)
+            return state, loss.astype(jnp.float32)
+
+        return jax.lax.fori_loop(0, count, step, (state, np.float32(0)))
+
+
+class SideBySide:
+    """Stands in for `Rounds` of several runs, and gives each its own thread.
+
+    On a CPU, small steps gain nothing from a second core, but a second run does. Every run uses
+    the one-run programs, so its result does not depend on the others.
+    """
+
+    def __init__(self, rounds: Rounds) -> None:
+        self._rounds = rounds
+
+    def stack(self, trees: Sequence[Any]) -> list[Any]:
+        return list(trees)
+
+    def unstack(self, trees: list[Any]) -> list[Any]:
+        return jax.device_get(trees)
+
+    def feed(self, jobs: Sequence[Job], keys: Sequence[Any], rows: int, classes: int) -> list[Feed]:
+        pairs = zip(jobs, keys, strict=True)
+        return [self._rounds.feed([job], [key], rows, classes) for job, key in pairs]
+
+    def run(
+        self, states: list[State], feeds: list[Feed], start: int, count: int, at_once: bool
+    ) -> tuple[list[State], np.ndarray]:
+        run = functools.partial(self._rounds.run, start=start, count=count, at_once=at_once)
+        done = list(_threads().map(run, states, feeds))
+        return [state for state, _ in done], np.concatenate([loss for _, loss in done])
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """Kept, and with them the memory that each has mapped."""
+    return ThreadPoolExecutor(MOST_TOGETHER, "oko-run")
 
 
 def resident_bytes(job: Job, rows: int) -> int:

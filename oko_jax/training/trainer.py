@@ -1,4 +1,4 @@
-"""The trainer: it checks jobs, and hands them to the loop in groups that one program can train."""
+"""The trainer: it checks jobs, and hands them to the loop in groups that can train together."""
 
 import itertools
 import warnings
@@ -32,7 +32,8 @@ class Trainer:
         encoder: a Flax module called as `encoder(inputs, train=...)`, in place of `config.model`.
         capacity: data sets are padded to this many rows, so that those of different sizes share a
             compilation too. It does not change the result.
-        together: how many of `fit_many`'s jobs one program trains; by default, by the hardware.
+        together: how many of `fit_many`'s jobs one program trains. By default an accelerator
+            stacks several, and a CPU gives small ones a thread each.
         at_once: whether one dispatch takes a round of steps; by default, by the hardware.
     """
 
@@ -73,19 +74,19 @@ class Trainer:
         ).result()
 
     def fit_many(self, jobs: Iterable[Job]) -> Iterator[Run]:
-        """Train seeds or folds, several in one program where that is faster, and yield them."""
+        """Train seeds or folds, several at a time where that is faster, and yield them."""
         jobs = iter(jobs)
         for first in jobs:
             self.check(first)
-            together, at_once = self.pace(first)
-            others = list(itertools.islice(jobs, together - 1))
+            pace = self.pace(first)
+            others = list(itertools.islice(jobs, pace.together - 1))
             for job in others:
                 self.check(job)
             runs = [self._loop.start(job) for job in (first, *others)]
             backend.check_hosts_agree([int(run.state.step) for run in runs])
             for _, alike in itertools.groupby(runs, self._signature):
                 group = list(alike)
-                self._loop.train(group, self._rows(group[0].job), at_once)
+                self._loop.train(group, self._rows(group[0].job), pace)
                 yield from group
 
     def model(self, variables: dict[str, Any], input_shape: tuple[int, ...]) -> Model:
@@ -117,7 +118,8 @@ class Trainer:
         size = self._together or default.together
         while size > 1 and not devices.has_room_for(size * resident_bytes(job, self._rows(job))):
             size -= 1
-        return Pace(max(size, 1), default.at_once if self._at_once is None else self._at_once)
+        at_once = default.at_once if self._at_once is None else self._at_once
+        return Pace(size, at_once, default.in_threads and not self._together)
 
     def _rows(self, job: Job) -> int:
         return max(self.capacity, len(job.labels))

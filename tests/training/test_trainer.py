@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import jax
+import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -142,3 +145,20 @@ def test_a_diverging_run_spares_the_others_in_its_program(together):
     expected = list(together.fit_many(FOLDS))
     assert_same(first.model, expected[0].model)
     assert_same(last.model, expected[2].model)
+
+
+def test_runs_in_threads_equal_those_trained_alone(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    trainer, steps = Trainer("oko-pooled", DENSE, 3, capacity=30), []
+    jobs = [replace(job, on_progress=lambda step, _: steps.append(step)) for job in FOLDS]
+    runs = list(trainer.fit_many(jobs))
+    assert steps == [50] * 3 + [70] * 3
+    for run, job in zip(runs, FOLDS, strict=True):
+        assert_same(run.model, trainer.fit(job.inputs, job.labels, job.seed)[0])
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (65, 65, 3), (66, 20, 3), (8, 8, 5)])
+def test_a_cpu_takes_steps_at_once_only_without_xla_convolutions(shape):
+    trainer, images = Trainer("vanilla", Config(), 3), np.zeros((1, *shape), np.uint8)
+    program = str(jax.make_jaxpr(trainer.network.init)(jax.random.key(0), images))
+    assert trainer.pace(Job(images, LABELS[:1])).at_once == ("conv_general" not in program)
