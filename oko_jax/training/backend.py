@@ -1,6 +1,7 @@
 """Starting JAX for a command: hosts, the compilation cache, and a check on the hardware."""
 
 import ctypes
+import gc
 import platform
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ def start(hosts: Hosts | None = None) -> str:
     """Set this process up for training, and describe its backend."""
     keep_freed_memory()
     start_cache()
+    gc.freeze()  # or Python spends half a second searching the imported modules for garbage
     if hosts and hosts != Hosts():
         try:
             jax.distributed.initialize(hosts.coordinator, hosts.num_processes, hosts.process_id)
