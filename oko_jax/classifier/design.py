@@ -11,7 +11,7 @@ from oko_jax import open_set
 from oko_jax.data import Dataset
 from oko_jax.errors import InputError
 from oko_jax.models import pretrained
-from oko_jax.open_set.recipes import with_pool
+from oko_jax.open_set.recipes import method_settings, with_pool
 from oko_jax.training import METHODS, Config, MethodChoice, choose_method, make_config
 from oko_jax.training.model import frozen
 from oko_jax.training.recipes import features_config, fine_tuning_config
@@ -73,9 +73,7 @@ def name_method(method: str, has_pool: bool) -> str:
     return method if method != "auto" else "calimatch-plus" if has_pool else "oko-pooled"
 
 
-def check_choices(
-    method: str, model: str, settings: Mapping[str, Any], has_pool: bool
-) -> MethodChoice:
+def check_choices(method: str, model: str, settings: Mapping[str, Any], has_pool: bool) -> None:
     """Refuse the mistakes that show without any data."""
     name = method.partition("@")[0]
     if not has_pool and name in open_set.METHODS.keys() - {"supervised"}:
@@ -84,7 +82,6 @@ def check_choices(
         raise InputError(f"no model is called {model!r}; choose from {', '.join(MODELS)}")
     choice = choose_method(name_method(method, has_pool), settings, ALL_METHODS)
     check_known(settings, [*choice.settings, *Config().settings()])
-    return choice
 
 
 def choose_design(
@@ -99,14 +96,17 @@ def choose_design(
     settings: Mapping[str, Any],
     has_pool: bool,
 ) -> Design:
-    choice, method = check_choices(method, model, settings, has_pool), name_method(method, has_pool)
+    check_choices(method, model, settings, has_pool)
+    method = name_method(method, has_pool)
     inputs, size = dataset.train.inputs, len(dataset.train)
     shape = inputs.shape[1:]
 
-    def finished(config: Config) -> Config:
+    def finished(config: Config) -> tuple[MethodChoice, Config]:
         if has_pool and method.partition("@")[0] not in METHODS:
             config = with_pool(config, size)
-        return config.override(**choice.config_changes)
+        own = method_settings("modern", method, config, dataset.name)
+        choice = choose_method(method, {**own, **settings}, ALL_METHODS)
+        return choice, config.override(**choice.config_changes)
 
     asked = model == "pretrained" or backbone is not None or fine_tune
     if asked and (encoder or model not in ("auto", "pretrained")):
@@ -122,7 +122,7 @@ def choose_design(
             config = fine_tuning_config(size, dataset.name)
         else:
             config = features_config(network.width, size, "linear")
-        config = finished(config)
+        choice, config = finished(config)
         if not fine_tune and any(vars(config.augmentation).values()):
             raise InputError("frozen features are computed once; augmentation needs --fine-tune")
         return Design(method, choice, config, None, network, variables, fine_tune)
@@ -130,4 +130,4 @@ def choose_design(
     config = make_config("modern", inputs, dataset.num_classes, size, dataset.name)
     if model != "auto":
         config = config.override(model=model, batch_norm=model.startswith("resnet"))
-    return Design(method, choice, finished(config), None if encoder is None else frozen(encoder))
+    return Design(method, *finished(config), None if encoder is None else frozen(encoder))

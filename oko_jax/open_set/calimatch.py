@@ -19,7 +19,6 @@ from oko_jax.open_set.method import (
     WARM_UP,
     OpenSetMethod,
     Score,
-    View,
     detector_doubt,
     forward,
     has_passed,
@@ -53,7 +52,7 @@ def calimatch(
     temperature: float = 1.5,
     learn_temperature: bool = True,
     clip_temperature: bool = True,
-    targets: Literal["tables", "own", "lower-edge", "constant"] = "tables",
+    targets: Literal["tables", "votes", "own", "lower-edge", "constant"] = "tables",
     table_bins: int = 30,
     clamp: bool = True,
     floor: bool = True,
@@ -63,7 +62,6 @@ def calimatch(
     balance: bool = False,
     gate: Literal["detector", "neighbours", "none"] = "detector",
     vote: float = 0.0,
-    warps_suffice: bool = False,
     score: Score = "own",
 ) -> OpenSetMethod:
     """Pseudo-labels what a calibrated classifier and a calibrated detector both accept.
@@ -76,13 +74,17 @@ def calimatch(
     require(detector_weight > 0 or gate != "detector", "gate=detector needs a detector_weight")
     started, has_detector = has_passed(warm_up, task), detector_weight > 0
     calibrated = calibrate != "detector", has_detector and calibrate != "classifier"
+    asks_neighbours = vote or targets == "votes"
     two_views = has_detector and consistency > 0
 
     def loss(batch: Batch) -> jax.Array:
         labels, unlabelled = batch.labels, pool(batch)
-        hard: View = "labelled" if warps_suffice and batch.config.augmentation.elastic else "strong"
-        parts: list[tuple[View, jax.Array]] = [("labelled", batch.inputs), (hard, unlabelled)]
-        views = make_views(batch, *parts, *[("weak", unlabelled)] * (1 + two_views))
+        views = make_views(
+            batch,
+            ("labelled", batch.inputs),
+            ("strong", unlabelled),
+            *[("weak", unlabelled)] * (1 + two_views),
+        )
         if not two_views:
             own, strong, weak = forward(batch, views[:2], views[2:])
         elif unlabelled.ndim == 2:  # training adds noise to features, and targets must have none
@@ -139,12 +141,22 @@ def calimatch(
 
     def remember(pause: Pause) -> Memory:
         memory, model, job = pause.memory | make_tables(pause), pause.model, pause.job
-        if (vote or gate == "neighbours") and (not pause.epoch or is_learned(model.input_shape)):
+        if (asks_neighbours or gate == "neighbours") and (
+            not pause.epoch or is_learned(model.input_shape)
+        ):
             memory |= neighbourhood.survey(model, job)
         if gate == "neighbours":
             memory["kept"] = 1 - memory["unknown"] >= known
-        if vote:
+        if asks_neighbours:
             memory |= votes.cast(pause, memory, vote)
+        if targets == "votes" and pause.epoch:
+            own = memory.get("kept", np.ones(len(job.pool), bool))[memory["anchor_rows"]]
+            top, agrees, lowest = (
+                memory["confidence"][own],
+                memory["agrees"][own],
+                floor / task.num_classes,
+            )
+            memory["gamma"] = tables.fit_table(top, agrees, table_bins, lowest, clamp)
         return memory
 
     def start(wanted: bool) -> float | None:
@@ -178,13 +190,14 @@ def calimatch(
 calimatch_plus = functools.partial(
     calimatch,
     detector_weight=0.0,
-    confident=0.8,
-    targets="own",
-    labelled_share=0.5,
+    confident=0.7,
+    targets="votes",
+    table_bins=10,
+    clamp=False,
+    labelled_share=0.75,
     balance=True,
     gate="neighbours",
-    vote=3.0,
-    warps_suffice=True,
+    vote=1.0,
     score="neighbours",
 )
 

@@ -17,6 +17,15 @@ _PUBLISHED = {
     "cifar100": {"normalise": True, "detector_weight": 0.1, "detector_calibration": 0.0005},
     "tiny_imagenet": {"normalise": True, "detector_weight": 1.0, "detector_calibration": 0.001},
 }
+# Handwriting's neighbours are rarely wrong, and its warps are a strong view already.
+_HANDWRITING = {
+    "vote": 3.0,
+    "confident": 0.8,
+    "labelled_share": 0.5,
+    "targets": "own",
+    "rand_augment": 0,
+    "cutout": 0.0,
+}
 
 
 def make_config(
@@ -59,8 +68,12 @@ def with_pool(config: Config, size: int) -> Config:
     )
 
 
-def published_settings(method: str, dataset_name: str) -> dict[str, Any]:
-    """What the paper's recipe sets for one method, beyond the config."""
-    if method == "mtc":
+def method_settings(recipe: str, method: str, config: Config, dataset_name: str) -> dict[str, Any]:
+    """What the recipe that gave `config` sets for one method alone."""
+    name = method.partition("@")[0]
+    if name == "calimatch-plus" and config.augmentation.elastic:
+        return _HANDWRITING
+    if recipe == "paper" and name == "mtc":
         return {"epochs": 1000}  # its rounds are of 500 steps
-    return _PUBLISHED.get(recognise(dataset_name) or "", {}) if method == "calimatch" else {}
+    published = _PUBLISHED if recipe == "paper" and name == "calimatch" else {}
+    return published.get(recognise(dataset_name) or "", {})

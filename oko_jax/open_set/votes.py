@@ -13,31 +13,43 @@ from oko_jax.training.job import Memory
 
 _WALK = 3
 _FLOOR = 1e-3  # no class is ruled out
-# The factor by which a class's share may change. Augmentation lets images earn a correction.
-_IMAGE_DRIFT, _FEATURE_DRIFT = 1.15, 1.0
+# The factor by which a class's share may change. A network on images has barely begun to learn
+# after one epoch, so its first shares only guard against collapse.
+_IMAGE_DRIFT, _FEATURE_DRIFT = 2.0, 1.0
 _ALIGNING_STEPS = 20
 
 
 def cast(pause: Pause, memory: Memory, weight: float) -> Memory:
-    """`votes`, [pool, K], to add to the logits; `memory` holds `neighbourhood.survey`'s results."""
+    """`votes`, [pool, K], to add to the logits; `memory` holds `neighbourhood.survey`'s results.
+
+    For the pool's anchors, also the network's `confidence` and whether the vote `agrees` with it.
+    """
     classes = pause.job.labels.max() + 1
     if not pause.epoch:
         shapes = {"votes": (len(pause.job.pool), classes), "shares": (classes,)}
+        shapes |= dict.fromkeys(("confidence", "agrees"), memory["anchor_rows"].shape)
         return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    heard = _walk(pause, memory, classes)
+    rows = memory["anchor_rows"]
+    probs = special.softmax(pause.model.logits(pause.job.pool[rows]), axis=1)
+    heard = _walk(probs, memory)
     known = memory["kept"] if "kept" in memory and memory["kept"].any() else slice(None)
     first = heard[known].mean(axis=0) if pause.epoch == 1 else memory["shares"]
     votes = weight * np.log(heard + _FLOOR)
     drift = _IMAGE_DRIFT if pause.job.inputs.ndim == 4 else _FEATURE_DRIFT
-    return {"votes": votes + _against_drift(votes[known], first, drift), "shares": first}
+    return {
+        "votes": votes + _against_drift(votes[known], first, drift),
+        "shares": first,
+        "confidence": probs.max(axis=1),
+        "agrees": (probs.argmax(axis=1) == heard[rows].argmax(axis=1)).astype(np.float32),
+    }
 
 
-def _walk(pause: Pause, memory: Memory, classes: int) -> np.ndarray:
+def _walk(probs: np.ndarray, memory: Memory) -> np.ndarray:
     """[pool, K]: the labels, or else the predictions, where short walks from each input end."""
     rows, labels = memory["anchor_rows"], memory["anchor_labels"]
-    anchors = np.zeros((len(labels) + len(rows), classes), np.float32)
+    anchors = np.zeros((len(labels) + len(rows), probs.shape[1]), np.float32)
     anchors[np.arange(len(labels)), labels] = 1
-    anchors[len(labels) :] = special.softmax(pause.model.logits(pause.job.pool[rows]), axis=1)
+    anchors[len(labels) :] = probs
     average = averaging(memory["nearest"], len(anchors))
     for _ in range(_WALK - 1):
         anchors[len(labels) :] = average[rows] @ anchors

@@ -16,7 +16,7 @@ from oko_jax import data, open_set, storage
 from oko_jax.data import Dataset, Examples
 from oko_jax.data.open_splits import OpenSplit, choose_seen, split_open_set
 from oko_jax.errors import require
-from oko_jax.open_set.recipes import published_settings
+from oko_jax.open_set.recipes import method_settings
 from oko_jax.training import Job, Method, Model
 from oko_jax.training.recipes import recognise
 
@@ -105,12 +105,11 @@ class OpenSetStudy(Study):
     def run(self, cell: Cell) -> Run:
         source, recipe = self.sources[cell.dataset], self.grid.recipe
         seen, (rows, validation, pool) = self._draw(source, cell)
-        name = cell.method.partition("@")[0]
-        method = self.choose(
-            cell.method, published_settings(name, cell.dataset) if recipe == "paper" else {}
-        )
         inputs = source.parts[0].inputs
         config = open_set.make_config(recipe, inputs, len(seen), len(rows), cell.dataset)
+        method = self.choose(
+            cell.method, method_settings(recipe, cell.method, config, cell.dataset)
+        )
         config = config.override(**method.config_changes)
 
         reads = getattr(method.build(config, len(seen)), "reads_validation", False)

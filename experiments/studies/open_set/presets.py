@@ -104,6 +104,7 @@ PRESETS = {
                 "calimatch-plus",
                 labelled_loss=("oko",),
                 vote=(0,),
+                targets=("own",),
                 gate=("none",),
                 detector_weight=(0.5,),
             ),
