@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 BLOCK_CELLS = 2**18  # a block and its temporaries stay in cache
 _NARROW_COLUMNS = 48
-_MIN_ITEMS_FOR_THREADS = 2
+_MIN_ITEMS_FOR_THREADS = 4
 _MAX_THREADS = 8
 
 
@@ -183,6 +183,8 @@ def row_squares(block: Array) -> Array:
 
 
 def row_max(block: Array) -> Array:
+    if not on_device(block) and not is_narrow(block) and block.flags.c_contiguous:
+        return row_top(block)[0]  # NumPy's `argmax` is nearly twice as fast as its `max`
     return for_row_reductions(block).max(axis=1)
 
 
@@ -276,20 +278,20 @@ def weighted_mean(values: Array, weights: Array | None) -> Array:
 def below_row_max(logits: Array) -> Array:
     """A new array in working precision."""
     logits = for_row_reductions(logits)
-    top = row_max(logits) if is_narrow(logits) else row_top(logits)[0]  # `max` is slower on rows
     shifted = namespace(logits).array(logits, dtype=float)
-    shifted -= widen(top)[:, None]
+    shifted -= widen(row_max(logits))[:, None]
     return shifted
 
 
-def exp_overwriting(values: Array) -> Array:
-    """`exp`, which on the host reuses the memory of `values`."""
-    return namespace(values).exp(values) if on_device(values) else np.exp(values, out=values)
+def overwriting(function: str, values: Array) -> Array:
+    """An elementwise function such as "exp". On the host it reuses the memory of `values`."""
+    apply = getattr(namespace(values), function)
+    return apply(values) if on_device(values) else apply(values, out=values)
 
 
 def softmax(logits: Array) -> Array:
     """Unchecked softmax of one block, in working precision."""
-    odds = exp_overwriting(below_row_max(logits))
+    odds = overwriting("exp", below_row_max(logits))
     odds /= row_sum(odds)[:, None]
     return odds
 

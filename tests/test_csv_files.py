@@ -132,3 +132,42 @@ def test_reading_a_clean_file_does_not_import_pandas(saved):
         "rows.numbers('pq'); rows.text('label'); assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, saved(SAME_TABLE["clean"])], check=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "0.25,007\n1e-3,b\n",
+        '"0.25",007\n 1e-3 ,"b"\n',
+        "0.25,007\n,\n1e-3,b\n",
+        "25%,007\n0.1%,b\n",
+    ],
+)
+def test_naming_the_number_columns_changes_no_result(tmp_path, body):
+    (path := tmp_path / "t.csv").write_text("x,name\n" + body)
+    rows = open_csv(path).read(numbers=["x"])
+    assert rows.numbers(["x"]).tolist() == [[0.25], [0.001]]
+    assert rows.text("name").tolist() == ["007", "b"]
+
+
+@pytest.mark.parametrize(("cell", "problem"), [("", "is empty"), ("nan", "holds 'nan'")])
+def test_a_named_number_column_still_gives_the_line_of_a_bad_cell(tmp_path, cell, problem):
+    (path := tmp_path / "t.csv").write_text(f"x,name\n0.5,a\n{cell},b\n")
+    with pytest.raises(InputError, match=f"line 3: column 'x' {problem}"):
+        open_csv(path).read(numbers=["x"]).numbers(["x"])
+
+
+def test_quoted_lines_stay_in_their_cell_when_the_first_quote_comes_late(tmp_path, monkeypatch):
+    monkeypatch.setattr("oko_jax.csv_files.reading._CHUNK_BYTES", 256)
+    note = "1,a\n" * 40
+    (path := tmp_path / "t.csv").write_text("x,name\n" + "1,a\n" * 20_000 + f'2,"{note}"\n' * 9)
+    rows = open_csv(path).read(numbers=["x"])
+    assert len(rows) == 20_009
+    assert rows.column("name")[-1].as_py() == note
+
+
+def test_a_column_of_few_spellings_is_parsed_row_for_row(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,name\n" + "5%,a\nnone,a\nmany,a\n2,a\n" * 100)
+    values, text_rows = open_csv(path).read().try_numbers("x")
+    np.testing.assert_array_equal(values, [0.05, np.nan, np.nan, 2] * 100)
+    assert text_rows.tolist() == list(range(2, 400, 4))

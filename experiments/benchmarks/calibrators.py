@@ -174,7 +174,8 @@ def _compare_losses(
     for rival in theirs.keys() & peers.keys():
         peer, fit = peers[rival], theirs[rival]
         probs = np.asarray(peer.predict(fit, peer.arrays(data)), float)
-        probs /= probs.sum(axis=1, keepdims=True)
+        if probs.ndim == 2:  # netcal gives two classes one column
+            probs /= probs.sum(axis=1, keepdims=True)
         gap = ours - _objective(method, probs, data.labels, *_peer_coefficients(method, fit))
         if gap > _SAME_OBJECTIVE:
             notes.append(f"the loss is {gap:.0e} above {peer.name}'s")

@@ -15,10 +15,10 @@ from experiments.benchmarks.timing import Call, Timing
 Prepare = Callable[[Any], Call]
 """From a case's input to the call that is timed. Imports and conversions here are not timed."""
 
-_REPEAT_SECONDS = 0.01
+_REPEAT_SECONDS = 0.02
 _REMATCHES = 2
 _CLOSE_LEAD = 3
-_REMATCH_BELOW = 0.5
+_REMATCH_BELOW = 0.25
 _THREADS_MAY_COST_BELOW = 0.02
 
 
@@ -65,10 +65,17 @@ def baseline(name: str, prepare: Prepare) -> Rival:
     return Rival(name, prepare, is_peer=False)
 
 
+def limit(name: str, data: Any, prepare: Prepare) -> Case:
+    """A step that the product cannot do without. Where it takes half a peer's time, 2x is out."""
+    return Case(f"*limit: {name}*", data, prepare, ())
+
+
 def measure(case: Case, peers: bool = True) -> Row:
     ours = case.prepare(case.input)
     first, peak = timing.time_cold(ours)
-    warm = timing.time_call(ours, _REPEAT_SECONDS).seconds
+    warm = timing.time_once(ours).seconds
+    if warm < _REMATCH_BELOW:
+        warm = min(warm, timing.time_call(ours, _REPEAT_SECONDS).seconds)
     row = Row(case.name, str(case.input), warm, first.seconds, peak)
     timings, notes = {}, []
     for rival in sorted(case.rivals, key=lambda rival: not rival.is_peer):

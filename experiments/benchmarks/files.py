@@ -1,31 +1,37 @@
 """Reading and writing files: CSV beside pandas and Arrow, images beside Pillow and torchvision."""
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 from PIL import Image
 
-from experiments.benchmarks.cases import Case, Rival, baseline
+from experiments.benchmarks.cases import Case, Rival, baseline, limit
 from experiments.benchmarks.inputs import Photographs, Scored, Table
 from experiments.benchmarks.timing import Call
-from oko_jax import data
+from oko_jax import arrays, data
 from oko_jax.csv_files import write_csv
 from oko_jax.data.images import DEFAULT_IMAGE_SIZE
 from oko_jax.predictions import read_predictions, write_predictions
+from oko_jax.storage import atomic_path
 
-_ROWS_FOR_PANDAS_TO_WRITE = 200_000  # it is by far the slowest, at about 10 s a million rows
+_FEW, _SMALL = 100, 2_000
+_MOST_CELLS_FOR_PANDAS = 100_000  # to write: it is ten times as slow as Arrow
 
 
 def _pandas_reader(engine: str) -> Rival:
     return Rival(
         f"pandas ({engine})",
-        lambda source: partial(import_module("pandas").read_csv, source.file, engine=engine),
+        lambda source: partial(pd.read_csv, source.file, engine=engine),
     )
 
 
@@ -36,26 +42,53 @@ def _columns(source: Scored | Table) -> dict[str, np.ndarray]:
     return {f"prob_{k}": column for k, column in enumerate(probs.T)} | {"label": source.labels}
 
 
+def _safely(write: Callable[[Path], Any], path: Path) -> None:
+    """Peers save as the product does: flushed to the disk, then renamed."""
+    with atomic_path(path) as unfinished:
+        write(unfinished)
+
+
 def _writers(source: Scored | Table) -> list[Rival]:
     def by_arrow(source: Scored | Table) -> Call:
-        table = import_module("pyarrow").table(_columns(source))
-        return partial(import_module("pyarrow.csv").write_csv, table, source.folder / "peer.csv")
+        write = partial(pyarrow.csv.write_csv, pa.table(_columns(source)))
+        return partial(_safely, write, source.folder / "peer.csv")
 
     def by_pandas(source: Scored | Table) -> Call:
-        frame = import_module("pandas").DataFrame(_columns(source))
-        return partial(frame.to_csv, source.folder / "peer.csv", index=False)
+        write = partial(pd.DataFrame(_columns(source)).to_csv, index=False)
+        return partial(_safely, write, source.folder / "peer.csv")
 
-    small = source.rows * getattr(source, "classes", 10) < 10 * _ROWS_FOR_PANDAS_TO_WRITE
+    small = source.rows * getattr(source, "classes", 1) <= _MOST_CELLS_FOR_PANDAS
     return [Rival("Arrow", by_arrow), *[Rival("pandas", by_pandas)] * small]
+
+
+def _by_numpy(source: Scored) -> Call:
+    def write(path: Path) -> None:
+        np.savez(path, source.probs, source.labels)
+
+    return partial(_safely, write, source.folder / "peer.npz")
+
+
+def _splitting(source: Scored | Table) -> Call:
+    """Arrow finds the cells on all cores, and converts only the labels."""
+    options = pyarrow.csv.ConvertOptions(include_columns=["label"])
+    return partial(pyarrow.csv.read_csv, source.file, convert_options=options)
+
+
+def _formatting(source: Scored | Table) -> Call:
+    columns = pa.table(_columns(source)).columns
+    return partial(arrays.in_threads, lambda column: len(column.cast(pa.string())), columns)
+
+
+def _csv_limits(source: Scored | Table) -> Iterator[Case]:
+    yield limit("finding the cells", source, _splitting)
+    yield limit("numbers to text", source, _formatting)
 
 
 _READERS = [_pandas_reader("c"), _pandas_reader("pyarrow")]
 _NUMPY_READER = baseline(
     "`np.load`", lambda source: partial(lambda file: dict(np.load(file)), source.file)
 )
-_NUMPY_WRITER = baseline(
-    "`np.savez`", lambda s: partial(np.savez, s.folder / "peer.npz", s.probs, s.labels)
-)
+_NUMPY_WRITER = baseline("`np.savez`", _by_numpy)
 
 
 def prediction_cases(source: Scored) -> Iterator[Case]:
@@ -67,16 +100,19 @@ def prediction_cases(source: Scored) -> Iterator[Case]:
         readers, writers = [_NUMPY_READER], [_NUMPY_WRITER]
     yield Case("`read_predictions`", source, lambda s: partial(read_predictions, s.file), readers)
     yield Case("`write_predictions`", source, writing, writers)
+    if source.suffix == ".csv":
+        yield from _csv_limits(source)
 
 
-def data_set_cases(source: Table | Photographs, peers: list[Rival]) -> Iterator[Case]:
+def data_set_cases(source: Table | Photographs, peers: list[Rival], small: bool) -> Iterator[Case]:
     """The other readers share nearly all of `load_dataset`'s work, so it is their baseline."""
 
     def loading(source: Table | Photographs) -> Call:
         return partial(data.load_dataset, source.file)
 
     def reading(read: Callable[[Path, data.Dataset, data.InputForm], Any], source: Any) -> Call:
-        loaded = data.load_dataset(source.file)
+        few = replace(source, **{"rows" if isinstance(source, Table) else "count": _FEW})
+        loaded = data.load_dataset(few.file)
         return partial(read, source.file, loaded, data.InputForm.of(loaded))
 
     yield Case("`load_dataset`", source, loading, peers)
@@ -87,8 +123,7 @@ def data_set_cases(source: Table | Photographs, peers: list[Rival]) -> Iterator[
         "load_inputs": lambda path, _, form: data.load_inputs(path, form),
         "iter_inputs": lambda path, _, form: sum(1 for _ in data.iter_inputs(path, form)),
     }
-    large = getattr(source, "rows", 0) + getattr(source, "count", 0) > 10_000
-    for name in ["iter_inputs"] if large else readers:
+    for name in readers if small else ["iter_inputs"]:
         rival = baseline("`load_dataset`", loading)
         yield Case(f"`{name}`", source, partial(reading, readers[name]), [rival])
 
@@ -97,8 +132,9 @@ def table_cases(table: Table) -> Iterator[Case]:
     def writing(table: Table) -> Call:
         return partial(write_csv, table.folder / "out.csv", table.columns)
 
-    yield from data_set_cases(table, _READERS)
+    yield from data_set_cases(table, _READERS, table.rows <= _SMALL)
     yield Case("`write_csv`", table, writing, _writers(table))
+    yield from _csv_limits(table)
 
 
 def csv() -> Iterator[Case]:
@@ -150,13 +186,28 @@ _IMAGE_LOOPS = [
 ]
 
 
+def _decoding(photographs: Photographs) -> Call:
+    def decode(content: bytes) -> None:
+        image = Image.open(io.BytesIO(content))
+        image.draft("RGB", (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE))
+        image.load()
+
+    contents = [file.read_bytes() for file in photographs.file.glob("*/*")]
+    return lambda: [decode(content) for content in contents]
+
+
 def image_cases(photographs: Photographs) -> Iterator[Case]:
-    return data_set_cases(photographs, _IMAGE_LOOPS)
+    yield from data_set_cases(photographs, _IMAGE_LOOPS, photographs.count <= _SMALL)
+    yield limit("Pillow's decoding from memory, one core", photographs, _decoding)
 
 
 def images() -> Iterator[Case]:
     """Folders of images. Larger ones are reduced to 128 x 128, by the peers too."""
-    yield from image_cases(Photographs(200, (32, 32)))
-    yield from image_cases(Photographs(200, (640, 480)))
-    yield from image_cases(Photographs(20_000, (32, 32)))
-    yield from image_cases(Photographs(20_000, (32, 32), ".png"))
+    # All are kept to the end: ext4 is very slow to create files among newly deleted ones.
+    folders = [
+        Photographs(200, (32, 32), ".png"),
+        Photographs(200, (640, 480)),
+        Photographs(20_000, (32, 32)),
+    ]
+    for photographs in folders:
+        yield from image_cases(photographs)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmarks.cases import Case, Prepare, Rival, baseline
+from experiments.benchmarks.cases import Case, Prepare, Rival, baseline, limit
 from experiments.benchmarks.inputs import Scored, scored_inputs
 from experiments.benchmarks.timing import Call
 from oko_jax import metrics
@@ -210,7 +210,6 @@ def _family_cases(data: Scored) -> Iterator[Case]:
 
 _ONE_ECE = baseline("one `ece`", _ours("ece"))
 _OTHERS: dict[str, tuple[Prepare, list[Rival]]] = {
-    "the check of probabilities alone": (lambda data: partial(check_probs, data.probs), []),
     '`ece`, "mass"': (_ours("ece", strategy="mass"), [_netcal("ECE", equal_intervals=False)]),
     "`utility_calibration`, `top-class`": (_ours(_UTILITY), [_KUIPER]),
     "`softmax`": (
@@ -282,6 +281,11 @@ _OTHERS: dict[str, tuple[Prepare, list[Rival]]] = {
 }
 
 
+def _exponentials(data: Scored) -> Call:
+    values = data.logits.astype(float)
+    return partial(np.exp, values, out=np.ones_like(values))
+
+
 def cases(data: Scored) -> Iterator[Case]:
     for name, rivals in _OF_LABELLED_PROBS.items():
         yield Case(f"`{name}`", data, _ours(name), [*rivals, ARGMAX])
@@ -292,6 +296,9 @@ def cases(data: Scored) -> Iterator[Case]:
         yield Case(name, data, ours, [*rivals, ARGMAX])
     if data.rows <= _MOST_ROWS_FOR_FAMILIES:
         yield from _family_cases(data)
+    yield limit("checking the probabilities", data, lambda data: partial(check_probs, data.probs))
+    yield limit("`argmax`", data, ARGMAX.prepare)
+    yield limit("float64 `exp`, one core", data, _exponentials)
 
 
 def main() -> Iterator[Case]:

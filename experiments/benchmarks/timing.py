@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 Call = Callable[[], Any]
 
 _STATUS = Path("/proc/self/status")
-_SLOW_SECONDS = 0.25
+_SLOW_SECONDS = 1.0
 # The child reports its own peak, since the one that the kernel reports includes its parent's.
 _REPORT_PEAK = f"import atexit; atexit.register(lambda: print(open({str(_STATUS)!r}).read()))\n"
 
@@ -38,7 +38,7 @@ def time_once(call: Call) -> Timing:
 def time_call(call: Call, budget: float = 0.15) -> Timing:
     """The best time of as many calls as fit in `budget` seconds, and the call's result.
 
-    There are at least two calls, so one is warm, unless the first takes over a quarter of a second.
+    There are at least two calls, so one is warm, unless the first takes over a second.
     """
     times: list[float] = []
     while sum(times) < budget or (len(times) < 2 and times[0] < _SLOW_SECONDS):

@@ -15,12 +15,15 @@ def expected_costs(probs: Any, costs: Any) -> Array:
     classes: a further column can stand for "ask a person".
     """
     probs = check_probs(probs)
-    return arrays.matmul(probs, _check_costs(costs, probs.shape[1]))
+    table = _check_costs(costs, probs.shape[1])
+    if arrays.on_device(table):
+        return arrays.matmul(probs, table)
+    return arrays.map_blocks(lambda block: arrays.matmul(arrays.widen(block), table), probs)
 
 
 def least_cost_decisions(probs: Any, costs: Any) -> Array:
     """[N]: the column of `costs` with the least expected cost, the first one among ties."""
-    return expected_costs(probs, costs).argmin(axis=1)
+    return arrays.map_blocks(lambda block: arrays.row_argmax(-block), expected_costs(probs, costs))
 
 
 def _check_costs(costs: Any, classes: int) -> Array:

@@ -30,7 +30,9 @@ class Temperature(NamedTuple):
     uniform_share: float = 0.0
 
     def __call__(self, scores: Scores) -> Scores:
-        odds = arrays.namespace(scores.values).exp(below_top(scores) * (1 / self.temperature))
+        scaled = below_top(scores)
+        scaled *= 1 / self.temperature
+        odds = arrays.overwriting("exp", scaled)
         scaled_share = max(0.0, 1 - self.original_share - self.uniform_share)
         odds *= (scaled_share / row_sum(odds))[:, None]
         if self.original_share:

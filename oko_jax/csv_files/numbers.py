@@ -41,16 +41,26 @@ def to_numpy(column: Any) -> np.ndarray:
 
 
 def parse_numbers(cells: Any, file_mark: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Text cells -> float64 [N], NaN unless a number; and the rows that hold some other text."""
-    none = np.empty(0, int)
+    """Cells -> float64 [N], NaN unless a number; and the rows that hold some other text."""
+    none, sample = np.empty(0, int), cells[:_SAMPLE]
     with suppress(pa.ArrowInvalid):
         if file_mark != ",":
+            pc.cast(sample, pa.float64())  # Arrow reads a whole chunk before it gives up
             return to_numpy(pc.cast(cells, pa.float64())), none
-    mark = decimal_mark(cells[:_SAMPLE].to_pylist()) or file_mark
+    mark = decimal_mark(sample.to_pylist()) or file_mark
+    if 2 * len(pc.unique(sample)) < len(sample):  # categories: each is parsed once
+        distinct = pa.chunked_array([pc.unique(cells)])
+        codes = to_numpy(pc.index_in(cells, value_set=distinct))
+        values, is_text = _parse_any_spelling(distinct, mark)
+        return values[codes], np.flatnonzero(is_text[codes])
     with suppress(pa.ArrowInvalid):
         if mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
             return to_numpy(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())), none
+    values, is_text = _parse_any_spelling(cells, mark)
+    return values, np.flatnonzero(is_text)
 
+
+def _parse_any_spelling(cells: Any, mark: str | None) -> tuple[np.ndarray, np.ndarray]:
     cells = pc.utf8_trim_whitespace(cells)
     missing = pc.match_substring_regex(cells, _MISSING)
     text = pc.utf8_trim(pc.replace_substring(cells, "\u2212", "-"), _UNITS)
@@ -64,7 +74,7 @@ def parse_numbers(cells: Any, file_mark: str | None) -> tuple[np.ndarray, np.nda
     valid = pc.match_substring_regex(text, _PLAIN)
     values = to_numpy(pc.cast(pc.if_else(valid, text, "nan"), pa.float64()))
     values = np.where(pc.ends_with(cells, "%").to_numpy(), values / 100, values)
-    return values, np.flatnonzero(~pc.or_(valid, missing).to_numpy())
+    return values, ~pc.or_(valid, missing).to_numpy()
 
 
 def _without_thousands_marks(text: Any, mark: str | None) -> Any:

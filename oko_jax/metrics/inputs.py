@@ -147,7 +147,7 @@ def check_labels(labels: Any, rows: int, classes: int, name: str = "labels") -> 
     if is_traced(labels):
         return labels.astype(int)
     whole = labels.dtype.kind in "biu"
-    if not (labels.min() >= 0 and labels.max() < classes and (whole or (labels % 1 == 0).all())):
+    if not (_all_below(labels, classes) and (whole or (labels % 1 == 0).all())):
         values = np.asarray(labels)
         row = int(np.isin(values, np.arange(classes)).argmin())
         raise RowError(
@@ -227,6 +227,12 @@ def _one_per_row(values: Any, rows: int, name: str) -> Array:
             f"{name} must hold one number for each of the {rows} rows, but has shape {array.shape}"
         )
     return array.reshape(rows)
+
+
+def _all_below(labels: Array, classes: int) -> bool:
+    if type(labels) is np.ndarray and labels.dtype == np.int64:
+        return labels.view(np.uint64).max() < classes  # in one pass: negatives become huge
+    return labels.min() >= 0 and labels.max() < classes
 
 
 def _at_least_float32(array: Array) -> Array:

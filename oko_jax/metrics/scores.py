@@ -113,7 +113,7 @@ def row_nll(block: Array, labels: Array) -> Array:
 def row_nll_from_logits(block: Array, labels: Array) -> Array:
     shifted = arrays.below_row_max(block)
     own = arrays.take_columns(shifted, labels)
-    return namespace(block).log(arrays.row_sum(arrays.exp_overwriting(shifted))) - own
+    return namespace(block).log(arrays.row_sum(arrays.overwriting("exp", shifted))) - own
 
 
 def row_brier(block: Array, labels: Array) -> Array:
@@ -124,8 +124,12 @@ def row_brier(block: Array, labels: Array) -> Array:
 
 
 def _row_entropy(block: Array) -> Array:
-    xp, block = namespace(block), widen(block)
-    return -arrays.row_dot(block, xp.log(xp.maximum(block, xp.finfo(block.dtype).tiny)))
+    def in_cache(rows: Array) -> Array:
+        xp, rows = namespace(rows), widen(rows)
+        floored = xp.maximum(rows, xp.finfo(rows.dtype).tiny)
+        return -arrays.row_dot(rows, arrays.overwriting("log", floored))
+
+    return arrays.map_blocks(in_cache, block)
 
 
 def _mean(row_score: RowScore, probs: Any, labels: Any, sample_weight: Any) -> float:

@@ -67,7 +67,7 @@ def test_parts_that_run_by_name_exist(part):
 def test_each_case_runs_and_so_do_its_baselines(cases, small):
     with warnings.catch_warnings(action="ignore"):
         for case in cases(small):
-            assert case.rivals, case.name
+            assert case.rivals or "limit:" in case.name
             if "adats" in case.name:  # it would spend seconds compiling
                 continue
             case.prepare(small)()

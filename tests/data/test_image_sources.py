@@ -122,11 +122,12 @@ def test_content_counts_and_damage_is_named(tmp_path, save):
             load_dataset(tmp_path)
 
 
-def test_processes_give_what_threads_give(folder, monkeypatch):
+@pytest.mark.parametrize("threshold", ["_BYTES_FOR_THREADS", "_FILES_FOR_PROCESSES"])
+def test_threads_and_processes_give_what_one_thread_gives(folder, monkeypatch, threshold):
     root = folder(*(f"{row % 3}/{row}.png" for row in range(20)))
-    threaded = load_dataset(root).train.inputs
-    monkeypatch.setattr(images, "_FILES_FOR_PROCESSES", 1)
-    assert (load_dataset(root).train.inputs == threaded).all()
+    alone = load_dataset(root).train.inputs
+    monkeypatch.setattr(images, threshold, 1)
+    assert (load_dataset(root).train.inputs == alone).all()
 
 
 def test_bad_folders(folder, monkeypatch):
