@@ -37,6 +37,7 @@ BY_NAME = {
     "few-photographs": "classifier.images:few_photographs",
     "backbones": "classifier.images:backbones",
     "tables": "classifier.tables:tables",
+    "unlabelled": "classifier.unlabelled:unlabelled",
     "honesty": "classifier.honesty:honesty",
 }
 PARTS = DEFAULT | BY_NAME

@@ -26,6 +26,8 @@ _HANDWRITING = {
     "rand_augment": 0,
     "cutout": 0.0,
 }
+# With no augmentation, the network has little to add to its neighbours, and overfits its labels.
+_FEATURES = {"vote": 3.0, "labelled_loss": "oko"}
 
 
 def make_config(
@@ -73,6 +75,8 @@ def method_settings(recipe: str, method: str, config: Config, dataset_name: str)
     name = method.partition("@")[0]
     if name == "calimatch-plus" and config.augmentation.elastic:
         return _HANDWRITING
+    if name == "calimatch-plus" and config.augmentation == Augmentation():
+        return _FEATURES
     if recipe == "paper" and name == "mtc":
         return {"epochs": 1000}  # its rounds are of 500 steps
     published = _PUBLISHED if recipe == "paper" and name == "calimatch" else {}
