@@ -75,7 +75,11 @@ def own_key(key: jax.Array) -> jax.Array:
     return key if axis_name() is None else jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
 
 
+def memory_bytes() -> int:
+    """What one device may use. A CPU reports nothing, and is given a modest share."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 4 << 30)
+
+
 def has_room_for(num_bytes: int) -> bool:
     """Whether data can stay on the device and leave most of its memory to training."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return num_bytes <= stats.get("bytes_limit", 4 << 30) // 4
+    return num_bytes <= memory_bytes() // 4

@@ -13,6 +13,7 @@ from flax import traverse_util
 
 from oko_jax import models
 from oko_jax.errors import InputError
+from oko_jax.models.convolution import on_cpu
 from oko_jax.training.config import Config
 
 # Small blocks keep activations in a CPU's cache; an accelerator wants large ones.
@@ -88,10 +89,9 @@ def evaluate(
     features: bool = False,
 ) -> Any:
     """Apply a network in blocks of one size, so that it compiles once for any number of rows."""
-    on_cpu = jax.default_backend() == "cpu"
     # A network that enlarges its images says so, since that is what fills the memory.
     values = max(inputs[0].size, 3 * getattr(network, "side", 0) ** 2)
-    size = int(np.clip((_CPU_BLOCK if on_cpu else _ACCELERATOR_BLOCK) // values, 16, 1024))
+    size = int(np.clip((_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // values, 16, 1024))
     variables, results = jax.device_put(variables), []
     for start in range(0, len(inputs), size):
         block = inputs[np.arange(start, start + size).clip(max=len(inputs) - 1)]

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import joblib
 
 from oko_jax.models.convolution import blocks_are_products, on_cpu
+from oko_jax.training import devices
 from oko_jax.training.config import Config
 from oko_jax.training.job import Job
 from oko_jax.training.step import compute_dtype
 
 MOST_TOGETHER = 10
-# Input values in a step, over all runs, that leave memory to spare.
-_ACCELERATOR_VALUES, _CPU_VALUES = 20_000_000, 500_000
+# Memory to allow for each input value of a batch: twice what WRN-28-2 keeps of four views of it.
+_BYTES_PER_VALUE = 20_000
+_MOST_VALUES_IN_THREADS = 500_000  # in a batch, over all runs
 # Seeds and folds come in fives, and two cores would do the last of them at half speed.
 _FEWEST_THREADS = 5
 
@@ -27,8 +29,9 @@ class Pace(NamedTuple):
 def default_pace(config: Config, job: Job, own_encoder: bool) -> Pace:
     values = config.batch_size * config.batch_scale * job.inputs[0].size
     if not on_cpu():
-        size = 1 if job.pretrained else min(MOST_TOGETHER, _ACCELERATOR_VALUES // values)
-        return Pace(max(size, 1), at_once=True)
+        # Nothing is known of the size of a user's encoder.
+        size = 1 if own_encoder else devices.memory_bytes() // (_BYTES_PER_VALUE * values)
+        return Pace(min(max(size, 1), MOST_TOGETHER), at_once=True)
     only_products = config.model in ("mlp", "linear") or (
         config.model == "cnn"
         and compute_dtype(config) == jnp.float32
@@ -40,5 +43,5 @@ def default_pace(config: Config, job: Job, own_encoder: bool) -> Pace:
     cores = joblib.cpu_count()
     if cores == 1 or jax.device_count() > 1:
         return Pace(1, at_once=True)
-    size = min(max(cores, _FEWEST_THREADS), MOST_TOGETHER, _CPU_VALUES // values)
+    size = min(max(cores, _FEWEST_THREADS), MOST_TOGETHER, _MOST_VALUES_IN_THREADS // values)
     return Pace(max(size, 1), at_once=True, in_threads=True)

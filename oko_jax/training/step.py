@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from oko_jax.models import Classifier
+from oko_jax.models.convolution import on_cpu
 from oko_jax.training import devices
 from oko_jax.training.config import Config
 from oko_jax.training.job import Memory
@@ -118,7 +119,7 @@ def train_step(
 def compute_dtype(config: Config) -> Any:
     if config.dtype != "auto":
         return jnp.dtype(config.dtype)
-    return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+    return jnp.float32 if on_cpu() else jnp.bfloat16
 
 
 def _is_weight(param: jax.Array) -> bool:

@@ -9,7 +9,6 @@ import flax.linen as nn
 import numpy as np
 
 from oko_jax.data.augment import Augmentation
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.models import Classifier, SetHead
 from oko_jax.training import backend, devices
@@ -21,6 +20,7 @@ from oko_jax.training.model import Model, frozen, make_encoder
 from oko_jax.training.pace import Pace, default_pace
 from oko_jax.training.registry import choose_method
 from oko_jax.training.rounds import resident_bytes
+from oko_jax.wording import some
 
 
 class Trainer:

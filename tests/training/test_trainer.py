@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oko_jax import metrics, models
 from oko_jax.data.augment import Augmentation
 from oko_jax.errors import DivergenceError, InputError
-from oko_jax.training import METHODS, Config, Job, Trainer, devices
+from oko_jax.training import METHODS, Config, Job, Trainer, devices, pace
 from oko_jax.training.checkpoints import Checkpoints
 
 RNG = np.random.default_rng(0)
@@ -162,3 +162,12 @@ def test_a_cpu_takes_steps_at_once_only_without_xla_convolutions(shape):
     trainer, images = Trainer("vanilla", Config(), 3), np.zeros((1, *shape), np.uint8)
     program = str(jax.make_jaxpr(trainer.network.init)(jax.random.key(0), images))
     assert trainer.pace(Job(images, LABELS[:1])).at_once == ("conv_general" not in program)
+
+
+@pytest.mark.parametrize(("gigabytes", "expected"), [(60, 7), (12, 1)])
+def test_an_accelerator_stacks_as_many_runs_as_its_memory_allows(monkeypatch, gigabytes, expected):
+    monkeypatch.setattr(pace, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "memory_bytes", lambda: gigabytes * 10**9)
+    config, job = Config("resnet18", batch_size=128), Job(np.zeros((1, 32, 32, 3)), LABELS[:1])
+    assert Trainer("oko", config, 3).pace(job) == (expected, True, False)
+    assert Trainer("oko", config, 3, encoder=ENCODER).pace(job).together == 1
