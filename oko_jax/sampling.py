@@ -119,7 +119,9 @@ def _draw_classes(
     """
     bits = jax.random.bits(key, (rows, spare + len(index.counts)), jnp.uint32)
     scores = jnp.where(index.counts > 0, (bits[:, spare:] >> 8).astype(jnp.float32), -1)
-    return jax.lax.top_k(scores, per_row)[1], bits[:, :spare]
+    # Without the barrier, XLA's CPU backend turns `top_k` into a sort of every row.
+    _, chosen = jax.lax.optimization_barrier(jax.lax.top_k(scores, per_row))
+    return chosen, bits[:, :spare]
 
 
 def _permute(seed: jax.Array, streams: jax.Array, places: jax.Array, sizes: jax.Array) -> jax.Array:

@@ -158,7 +158,7 @@ def test_a_named_number_column_still_gives_the_line_of_a_bad_cell(tmp_path, cell
 
 
 def test_quoted_lines_stay_in_their_cell_when_the_first_quote_comes_late(tmp_path, monkeypatch):
-    monkeypatch.setattr("oko_jax.csv_files.reading._CHUNK_BYTES", 256)
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", 256)
     note = "1,a\n" * 40
     (path := tmp_path / "t.csv").write_text("x,name\n" + "1,a\n" * 20_000 + f'2,"{note}"\n' * 9)
     rows = open_csv(path).read(numbers=["x"])
@@ -171,3 +171,9 @@ def test_a_column_of_few_spellings_is_parsed_row_for_row(tmp_path):
     values, text_rows = open_csv(path).read().try_numbers("x")
     np.testing.assert_array_equal(values, [0.05, np.nan, np.nan, 2] * 100)
     assert text_rows.tolist() == list(range(2, 400, 4))
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_thousands_marked_by_unbreakable_spaces_show_the_decimal_comma(tmp_path, space):
+    (path := tmp_path / "t.csv").write_text(f"x;name\n1{space}310,56;a\n2{space}000,5;b\n", "utf-8")
+    assert open_csv(path).read().numbers(["x"]).tolist() == [[1310.56], [2000.5]]

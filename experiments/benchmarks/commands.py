@@ -116,10 +116,10 @@ def post_hoc() -> Iterator[Case]:
 
 def _training_cases(to_train: Table | Photographs, to_predict: Table | Photographs) -> list[Case]:
     def predicting(_: Any) -> Call:
-        line = f"predict {to_train.folder / 'model'} {{}} --out out.csv --overwrite"
-        if not (to_train.folder / "model").exists():
+        if not (model := to_train.folder / "model").exists():
             _TRAIN(to_train)()
-        return _oko(line)(to_predict)
+        arguments = ["predict", model, to_predict.file, "--out", "out.csv", "--overwrite"]
+        return _python(_OKO, lambda _: arguments)(to_predict)
 
     return [
         Case("`oko train`", to_train, _TRAIN, [_START_JAX]),
@@ -132,6 +132,21 @@ def train() -> Iterator[Case]:
     small = Table(1_500)
     yield from _training_cases(small, small)
     yield _training_cases(small, Table(1_000_000))[1]
+    pool = Table(3_000)
+
+    def with_pool(_: Table) -> Call:
+        arguments = [
+            "train",
+            small.file,
+            "--unlabelled",
+            pool.file,
+            "--out",
+            "model",
+            "--overwrite",
+        ]
+        return _python(_OKO, lambda _: arguments)(pool)
+
+    yield Case("`oko train --unlabelled`, 3,000 more rows", small, with_pool, [_START_JAX])
 
 
 def scaling() -> Iterator[Case]:

@@ -1,17 +1,18 @@
-"""The losses with their gradients, and the samplers, under `jit`. A first call compiles."""
+"""The losses with their gradients, beside Optax's cross-entropy, and the samplers, under `jit`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
-from experiments.benchmarks.cases import Case, Prepare, Rival, baseline
+from experiments.benchmarks.cases import Case, Prepare, baseline
 from experiments.benchmarks.timing import Call
 from oko_jax import losses, sampling
+from oko_jax.open_set import losses as open_set_losses
 
 _SET_SIZE = 3
 
@@ -19,6 +20,8 @@ _SET_SIZE = 3
 class Arrays(NamedTuple):
     key: jax.Array
     logits: jax.Array
+    probs: jax.Array
+    shares: jax.Array
     labels: jax.Array
     all_labels: jax.Array
     classes: sampling.ClassIndex
@@ -39,12 +42,16 @@ class Batch:
         labels = rng.integers(self.classes, size=self.examples, dtype=np.int32)
         logits = rng.standard_normal((self.rows, self.classes), np.float32)
         index = jax.jit(sampling.index_classes, static_argnums=1)(labels, self.classes)
-        return jax.device_put(Arrays(jax.random.key(0), logits, labels[: self.rows], labels, index))
+        probs = rng.dirichlet(np.ones(self.classes), self.rows).astype(np.float32)
+        batch = logits, probs, probs[:, 0], labels[: self.rows]
+        return jax.device_put(Arrays(jax.random.key(0), *batch, labels, index))
 
 
 def _jitted(function: Callable[[Arrays], Any]) -> Prepare:
+    compiled = jax.jit(function)
+
     def prepare(batch: Batch) -> Call:
-        arrays, compiled = batch.arrays, jax.jit(lambda arrays: function(arrays))
+        arrays = batch.arrays
         return lambda: jax.block_until_ready(compiled(arrays))
 
     return prepare
@@ -69,6 +76,28 @@ _LOSSES: dict[str, Callable[[jax.Array, Arrays], jax.Array]] = {
     "oko_soft": lambda z, a: losses.oko_soft(_in_sets(z), _in_sets(a.labels)),
     "oko_in_batch": lambda z, a: losses.oko_in_batch(a.key, z, a.labels),
 }
+# The arguments after the logits. Each input stands in for any array of its shape and range.
+_OPEN_SET_TERMS = {
+    "soft_cross_entropy": ["probs"],
+    "pseudo_label": ["logits"],
+    "one_vs_rest": ["probs"],
+    "soft_consistency": ["probs"],
+    "detector_entropy": [],
+    "calibration": ["labels", "shares"],
+    "detector_calibration": ["labels", "shares"],
+    "unknown_score": ["probs"],
+    "doubt": [],
+    "energy_discrepancy": [],
+    "logit_margin": [],
+    "rank_mixup": ["probs"],
+    "mmce": ["labels"],
+}
+_OPEN_SET_OTHERS: dict[str, Callable[[Arrays], Any]] = {
+    "divergence": lambda a: open_set_losses.divergence(a.probs, a.logits),
+    "confidence": lambda a: open_set_losses.confidence(a.logits),
+    "select": lambda a: open_set_losses.select(a.logits, a.probs),
+    "selected_mean": lambda a: open_set_losses.selected_mean(a.shares, a.labels > 0),
+}
 _SAMPLERS: dict[str, Callable[[Arrays], Any]] = {
     "index_classes": lambda a: sampling.index_classes(a.all_labels, a.logits.shape[1]),
     "shuffled": lambda a: sampling.shuffled(a.key, a.classes, len(a.labels), a.labels[0]),
@@ -76,7 +105,10 @@ _SAMPLERS: dict[str, Callable[[Arrays], Any]] = {
     "sets": lambda a: sampling.sets(a.key, a.classes, len(a.labels) // _SET_SIZE),
     "balanced_pool": lambda a: sampling.balanced_pool(a.key, a.classes, len(a.labels)),
 }
-_OPTAX = _with_gradient(lambda z, a: optax.softmax_cross_entropy_with_integer_labels(z, a.labels))
+_OPTAX = baseline(
+    "Optax",
+    _with_gradient(lambda z, a: optax.softmax_cross_entropy_with_integer_labels(z, a.labels)),
+)
 _RANDOM_ROWS = baseline(
     "`jax.random.randint`",
     _jitted(lambda a: jax.random.randint(a.key, a.labels.shape, 0, len(a.all_labels))),
@@ -84,10 +116,19 @@ _RANDOM_ROWS = baseline(
 _ARGSORT = baseline("`jnp.argsort`", _jitted(lambda a: a.all_labels.argsort()))
 
 
+def _open_set_term(name: str, logits: jax.Array, arrays: Arrays) -> jax.Array:
+    others = (getattr(arrays, field) for field in _OPEN_SET_TERMS[name])
+    return getattr(open_set_losses, name)(logits, *others)
+
+
 def cases(batch: Batch) -> Iterator[Case]:
     for name, loss in _LOSSES.items():
-        optax_loss = Rival("Optax's cross-entropy", _OPTAX, is_peer=name == "cross_entropy")
-        yield Case(f"`{name}`", batch, _with_gradient(loss), [optax_loss])
+        rival = _OPTAX._replace(is_peer=name == "cross_entropy")
+        yield Case(f"`{name}`", batch, _with_gradient(loss), [rival])
+    for name in _OPEN_SET_TERMS:
+        yield Case(f"`{name}`", batch, _with_gradient(partial(_open_set_term, name)), [_OPTAX])
+    for name, function in _OPEN_SET_OTHERS.items():
+        yield Case(f"`{name}`", batch, _jitted(function), [_OPTAX])
     for name, sampler in _SAMPLERS.items():
         rival = _ARGSORT if name == "index_classes" else _RANDOM_ROWS
         yield Case(f"`{name}`", batch, _jitted(sampler), [rival])

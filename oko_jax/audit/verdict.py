@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from oko_jax.audit.findings import Finding
-from oko_jax.data.labels import some
+from oko_jax.wording import some
 
 if TYPE_CHECKING:
     from oko_jax.audit.result import Audit

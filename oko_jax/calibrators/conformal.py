@@ -16,6 +16,7 @@ from oko_jax.arrays import Array
 from oko_jax.calibrators.priors import check_prior
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import check_labels, probs_matrix, scan_probs
+from oko_jax.wording import listed
 
 # A probability that tied with a threshold at fitting must still reach it after a float32 cast.
 _TIE_TOLERANCE = 1e-6
@@ -125,9 +126,7 @@ def _warn_of_certain_members(
     if not certain:
         return
     names = [str(k if class_names is None else class_names[k]) for k in certain]
-    shown = ", ".join(names[:_MOST_NAMES_SHOWN])
-    if len(names) > _MOST_NAMES_SHOWN:
-        shown += f" and {len(names) - _MOST_NAMES_SHOWN} more"
+    shown = listed(names, _MOST_NAMES_SHOWN)
     needed = int(np.ceil(1 / (1 - coverage + _RANK_TOLERANCE))) - 1
     warnings.warn(
         f"{'class' if len(names) == 1 else 'classes'} {shown} will be in every set: at "

@@ -15,11 +15,12 @@ from oko_jax.calibrators.repair import fit_eta
 from oko_jax.calibrators.sample import Sample
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import check_count, check_labels, check_scores, check_weights
+from oko_jax.wording import listed
 
 _MOST_NAMES_SHOWN = 10
 
 
-class Method(NamedTuple):
+class Fitter(NamedTuple):
     fit: Callable[..., Sample]  # its keyword-only parameters are the method's options
     description: str
     keeps_top1: bool = False
@@ -38,27 +39,27 @@ def _fit_adats(sample: Sample, *, features: Any = None, epochs: int = 100, seed:
 
 
 METHODS = {
-    "none": Method(lambda sample: sample, "no calibration", keeps_top1=True),
-    "ts": Method(temperature.fit_ts, "temperature scaling", keeps_top1=True),
-    "ets": Method(temperature.fit_ets, "ensemble temperature scaling", keeps_top1=True),
-    "vs": Method(linear.fit_vs, "vector scaling", per_class=True, sees_offsets=True),
-    "ms": Method(linear.fit_ms, "matrix scaling", per_class=True, sees_offsets=True),
-    "svs": Method(linear.fit_svs, "structured vector scaling", per_class=True),
-    "sms": Method(linear.fit_sms, "structured matrix scaling", per_class=True),
-    "dirichlet": Method(linear.fit_dirichlet, "Dirichlet calibration (ODIR)", per_class=True),
-    "irm": Method(isotonic.fit_irm, "one isotonic curve for all classes", keeps_top1=True),
-    "irova": Method(isotonic.fit_irova, "an isotonic curve for each class", per_class=True),
-    "irova-ts": Method(
+    "none": Fitter(lambda sample: sample, "no calibration", keeps_top1=True),
+    "ts": Fitter(temperature.fit_ts, "temperature scaling", keeps_top1=True),
+    "ets": Fitter(temperature.fit_ets, "ensemble temperature scaling", keeps_top1=True),
+    "vs": Fitter(linear.fit_vs, "vector scaling", per_class=True, sees_offsets=True),
+    "ms": Fitter(linear.fit_ms, "matrix scaling", per_class=True, sees_offsets=True),
+    "svs": Fitter(linear.fit_svs, "structured vector scaling", per_class=True),
+    "sms": Fitter(linear.fit_sms, "structured matrix scaling", per_class=True),
+    "dirichlet": Fitter(linear.fit_dirichlet, "Dirichlet calibration (ODIR)", per_class=True),
+    "irm": Fitter(isotonic.fit_irm, "one isotonic curve for all classes", keeps_top1=True),
+    "irova": Fitter(isotonic.fit_irova, "an isotonic curve for each class", per_class=True),
+    "irova-ts": Fitter(
         isotonic.fit_irova_ts,
         "a temperature, then an isotonic curve for each class",
         per_class=True,
     ),
-    "adats": Method(_fit_adats, "AdaTS on features", keeps_top1=True),
-    "ts-tva": Method(temperature.fit_ts_tva, "top-versus-all temperature scaling", keeps_top1=True),
-    "mcct-i": Method(
+    "adats": Fitter(_fit_adats, "AdaTS on features", keeps_top1=True),
+    "ts-tva": Fitter(temperature.fit_ts_tva, "top-versus-all temperature scaling", keeps_top1=True),
+    "mcct-i": Fitter(
         ranked.fit_mcct_i, "a scale and a bias for each rank", keeps_top1=True, sees_offsets=True
     ),
-    "patching": Method(patching.fit_patching, "patching of the worst utilities", per_class=True),
+    "patching": Fitter(patching.fit_patching, "patching of the worst utilities", per_class=True),
 }
 NAMES = ("auto", *METHODS)
 KEEPS_TOP1 = frozenset(name for name, method in METHODS.items() if method.keeps_top1)
@@ -123,7 +124,7 @@ def fit(
     return Calibrator(name, name, classes, names, True, eta, needs, explanation, sample.steps)
 
 
-def _run(name: str, sample: Sample, options: dict[str, Any]) -> tuple[Sample, Method]:
+def _run(name: str, sample: Sample, options: dict[str, Any]) -> tuple[Sample, Fitter]:
     """The sample with the method's steps, and the method's traits under these options."""
     method = METHODS[name]
     if name == "adats" and options.get("features") is None:
@@ -150,10 +151,9 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
 def _warn_of_absent_classes(sample: Sample, names: Sequence[str] | None) -> None:
     absent = np.flatnonzero(np.bincount(sample.labels, minlength=sample.classes) == 0)
     if absent.size:
-        shown = [str(k) if names is None else names[k] for k in absent[:_MOST_NAMES_SHOWN]]
-        more = f" and {len(absent) - len(shown)} more" if len(absent) > len(shown) else ""
+        shown = listed((str(k) if names is None else names[k] for k in absent), _MOST_NAMES_SHOWN)
         warnings.warn(
-            f"no calibration row has class {', '.join(shown)}{more}; the calibrated "
+            f"no calibration row has class {shown}; the calibrated "
             "probability of such a class stays above 0, but is too low to trust",
             stacklevel=3,
         )

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from oko_jax import limits
 from oko_jax.audit import audit
 from oko_jax.cli.files import PredictionsFile, check_output
 from oko_jax.errors import InputError
@@ -33,6 +34,8 @@ def run(options: Options) -> None:
         if options.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"{options.report}: the name of the report must end in .html")
     predictions = read_predictions(options.predictions, options.columns)
+    (scores,) = predictions.scores.values()
+    limits.check_probabilities(len(scores), scores.shape[1], scores.itemsize, fitting=False)
     result = audit(
         **predictions.scores,
         labels=predictions.labels,

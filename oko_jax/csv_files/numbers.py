@@ -14,8 +14,8 @@ _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # 1,234 and 1.234 could be either a thousand or one, so they say nothing about the decimal mark.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = {
-    ",": re.compile(r"[-+]?(\d*|\d{1,3}([. ]\d{3})+),\d+([eE][-+]?\d+)?"),
-    ".": re.compile(r"[-+]?(\d*|\d{1,3}([, ]\d{3})+)\.\d+([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?"),
+    ".": re.compile(r"[-+]?(\d*|\d{1,3}([, \u00a0\u202f]\d{3})+)\.\d+([eE][-+]?\d+)?"),
 }
 _UNITS = "$€£¥% \t\u00a0"
 _SAMPLE = 200

@@ -73,15 +73,7 @@ class CsvFile:
     def read(self, numbers: Collection[str] = ()) -> "Rows":
         """All rows. Naming the columns that are only wanted as `numbers` saves time and memory."""
         limits.check_csv(self.path, len(self.names))
-        table = None
-        if numbers and self.layout.decimal_mark != ",":
-            # Any cell that is not a plain number, or any fault, is left to the reading as text.
-            with suppress(pa.ArrowInvalid), self._arrow_arguments(set(numbers)) as arguments:
-                table = pyarrow.csv.read_csv(*arguments)
-        if table is None:
-            with self._explaining(), self._arrow_arguments() as arguments:
-                table = pyarrow.csv.read_csv(*arguments)
-        table = self._tidy(table)
+        table = self._tidy(self._read_table(set(numbers)))
         if not len(table):
             raise self._no_rows()
         return Rows(self, table, 0)
@@ -89,7 +81,7 @@ class CsvFile:
     def chunks(self) -> Iterator["Rows"]:
         """The rows a few megabytes at a time."""
         start = 0
-        with self._explaining(), self._arrow_arguments() as arguments:
+        with self._explaining(), self._arrow_arguments(skip_blanks=True) as arguments:
             for batch in pyarrow.csv.open_csv(*arguments):
                 if len(table := self._tidy(pa.Table.from_batches([batch]))):
                     yield Rows(self, table, start)
@@ -102,6 +94,14 @@ class CsvFile:
         with open_text(self.path, errors="replace") as text:
             rows = records(text, self.layout.separator)
             yield from (row for row in rows if row.first_line > self.layout.header_lines)
+
+    def _read_table(self, numbers: set[str]) -> Any:
+        """By the quickest way that succeeds. Only the last, which takes any file, finds faults."""
+        for typed in [numbers, ()] if numbers and self.layout.decimal_mark != "," else [()]:
+            with suppress(pa.ArrowInvalid), self._arrow_arguments(typed) as arguments:
+                return pyarrow.csv.read_csv(*arguments)
+        with self._explaining(), self._arrow_arguments(skip_blanks=True) as arguments:
+            return pyarrow.csv.read_csv(*arguments)
 
     def _no_rows(self) -> InputError:
         return InputError(f"{self.path} has no rows below its header")
@@ -120,21 +120,32 @@ class CsvFile:
             return not stream.seekable() or any(b'"' in block for block in blocks)
 
     @contextmanager
-    def _arrow_arguments(self, numbers: Collection[str] = ()) -> Iterator[tuple[Any, ...]]:
+    def _arrow_arguments(
+        self, numbers: Collection[str] = (), skip_blanks: bool = False
+    ) -> Iterator[tuple[Any, ...]]:
+        """Skipping blank rows of the wrong width takes a callback, and so only this thread.
+
+        A thread of Arrow's that still holds a callback when Python exits aborts the process.
+        """
         layout = self.layout
         types = {
             str(position): pa.float64() if name in numbers else pa.string()
             for position, name in enumerate(layout.names)
         }
-        blank = f'{layout.separator} \t"'
+
+        def skip_if_blank(row: Any) -> str:
+            return "error" if row.text.strip(f'{layout.separator} \t"') else "skip"
+
         with self._body() as stream:
             yield (
                 stream,
-                pyarrow.csv.ReadOptions(column_names=list(types), block_size=_CHUNK_BYTES),
+                pyarrow.csv.ReadOptions(
+                    column_names=list(types), block_size=_CHUNK_BYTES, use_threads=not skip_blanks
+                ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,
                     newlines_in_values=self._may_have_quotes,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                    invalid_row_handler=skip_if_blank if skip_blanks else None,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
             )

@@ -35,7 +35,7 @@ class RowError(InputError):
 
 
 class Scores(NamedTuple):
-    """Checked [N, C] probabilities or logits, which give either kind for a block of rows."""
+    """Checked [N, C] probabilities or logits, and which of the two they are."""
 
     values: Array
     are_logits: bool
@@ -43,12 +43,6 @@ class Scores(NamedTuple):
     def probs(self, rows: slice = slice(None)) -> Array:
         block = self.values[rows]
         return arrays.map_blocks(arrays.softmax, block) if self.are_logits else arrays.widen(block)
-
-    def logits(self, rows: slice = slice(None), floor: float = PROBABILITY_FLOOR) -> Array:
-        """The logits as given, or the logs of the probabilities raised to `floor`."""
-        block = arrays.widen(self.values[rows])
-        xp = namespace(block)
-        return block if self.are_logits else xp.log(xp.maximum(block, floor))
 
 
 def check_scores(*, probs: Any = None, logits: Any = None) -> Scores:

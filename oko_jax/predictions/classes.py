@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 _MISSING = ("", "na", "nan", "null", "#n/a", "<na>")
 _NEGATIVE_AND_POSITIVE = (

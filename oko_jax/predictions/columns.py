@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.predictions.sources import Source
+from oko_jax.wording import some
 
 Kind = Literal["probs", "logits"]
 

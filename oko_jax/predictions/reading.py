@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from oko_jax import arrays
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import RowError, Scores, check_scores, check_weights
 from oko_jax.predictions import classes
@@ -25,6 +24,7 @@ from oko_jax.predictions.columns import (
 )
 from oko_jax.predictions.sources import Coded, Source, as_texts, open_source
 from oko_jax.storage import PathLike
+from oko_jax.wording import some
 
 _AGREEMENT = 1e-3  # between probabilities and the softmax of logits that were rounded when saved
 

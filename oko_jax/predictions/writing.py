@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oko_jax import arrays
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.predictions.columns import unused
 from oko_jax.predictions.reading import Predictions
 from oko_jax.storage import PathLike, write_npz
+from oko_jax.wording import some
 
 SET_SEPARATOR = "|"
 # Spreadsheets keep 15 digits, and pandas' default parser can miss the last two of 17.

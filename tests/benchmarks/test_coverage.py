@@ -14,9 +14,11 @@ from experiments.benchmarks import decisions, files, parts
 from experiments.benchmarks import metrics as scoring
 from experiments.benchmarks.inputs import Photographs, Scored, Table
 from oko_jax import audit, calibrators, cli, csv_files, data, losses, metrics, predictions, sampling
+from oko_jax.open_set import losses as open_set_losses
 
-# Reading a header, matching a name and comparing two integers are timed within their callers.
-TOO_SMALL_TO_TIME = {"open_csv", "match_name", "check_k"}
+# Each is a line or two, timed within its callers.
+TOO_SMALL_TO_TIME = {"open_csv", "match_name", "check_k", "unlabelled_examples"}
+LOSSES = [losses, open_set_losses, sampling]
 
 
 @cache
@@ -33,7 +35,7 @@ def functions(module):
 
 
 @pytest.mark.parametrize(
-    "module", [metrics, calibrators, audit, losses, sampling, data, csv_files, predictions]
+    "module", [metrics, calibrators, audit, *LOSSES, data, csv_files, predictions]
 )
 def test_every_public_function_has_a_row(module):
     assert functions(module)

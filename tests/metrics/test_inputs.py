@@ -106,7 +106,6 @@ def test_the_kind_is_declared_and_never_guessed():
     with pytest.warns(UserWarning, match="like probabilities"):
         scores = check_scores(logits=[[0.2, 0.8]])
     assert_allclose(scores.probs(), [[0.354344, 0.645656]], atol=1e-6)
-    assert_allclose(check_scores(probs=[[0, 1]]).logits(), [[np.log(1e-12), 0]])
     with pytest.raises(InputError, match="exactly one"):
         check_scores(probs=PROBS, logits=PROBS)
 
