@@ -14,11 +14,11 @@ from pathlib import Path
 
 from oko_jax.errors import InputError
 
-# Working memory, in bytes for each byte, cell or probability of the input.
+# Working memory, in bytes for each byte, cell or row of the input.
 _PER_LOADED_BYTE = 2
 _PER_TRAINING_BYTE = 4
 _PER_CSV_BYTE, _PER_CSV_CELL = 2, 32
-_PER_PROBABILITY = 64
+_PER_SCORE_BYTE, _PER_FITTED_SCORE_BYTE, _PER_SCORED_ROW = 5, 8, 256
 
 _ASSUMED_MEMORY = 16 << 30  # where the system does not tell
 _SAMPLE_BYTES = 1 << 20
@@ -58,9 +58,11 @@ def check_training(size: float) -> None:
     _check("training on this data", _PER_TRAINING_BYTE * size, advice)
 
 
-def check_probabilities(rows: int, classes: int) -> None:
-    what = f"working on {rows:,} rows of {classes:,} classes"
-    _check(what, _PER_PROBABILITY * rows * classes, "use fewer rows or fewer classes")
+def check_probabilities(rows: int, classes: int, itemsize: int = 8, fitting: bool = True) -> None:
+    """Fitting a calibrator takes more than auditing predictions or applying one."""
+    copies = _PER_FITTED_SCORE_BYTE if fitting else _PER_SCORE_BYTE
+    needed = rows * (copies * classes * itemsize + _PER_SCORED_ROW)
+    _check(f"working on {rows:,} rows of {classes:,} classes", needed, "use fewer rows")
 
 
 def check_csv(path: Path, columns: int) -> None:

@@ -1,5 +1,6 @@
 """The `oko` command. Each command is a module with `Options` and `run`, imported only if used."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -25,7 +26,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
             print(f"oko {version('oko_jax')}")
         elif name in COMMANDS:
-            _run(name, rest)
+            _run(name, rest, own_process=args is None)
         else:
             raise InputError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
 
@@ -36,10 +37,16 @@ def _usage() -> str:
     return "\n".join(["usage: oko COMMAND ...", "", *lines, "", ending])
 
 
-def _run(name: str, args: Sequence[str]) -> None:
+def _run(name: str, args: Sequence[str], own_process: bool) -> None:
+    # Imports make no garbage, and searching them for some, then and at exit, slows every command.
+    if own_process:
+        gc.disable()
     import tyro
 
     command = import_module(f"{__name__}.{name}")
+    if own_process:
+        gc.freeze()
+        gc.enable()
     style = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
     options = tyro.cli(
         command.Options, args=args, prog=f"oko {name}", description=COMMANDS[name], config=style

@@ -7,16 +7,16 @@ from oko_jax.data.pixels import find_pixel_range, prepare_array
 from oko_jax.data.related import related_rows, seen_in_training
 from oko_jax.data.sources import load_dataset, load_test_set
 from oko_jax.data.splits import ALWAYS_TRAIN, assign_folds, split_for_study, split_off_test
-from oko_jax.data.streaming import Batch, iter_inputs, load_inputs
+from oko_jax.data.streaming import InputBatch, iter_inputs, load_inputs
 from oko_jax.data.subsets import DISTRIBUTIONS, Subset, draw_subset
 from oko_jax.data.table_encoder import TableEncoder
 
 __all__ = [
     "ALWAYS_TRAIN",
     "DISTRIBUTIONS",
-    "Batch",
     "Dataset",
     "Examples",
+    "InputBatch",
     "InputForm",
     "PixelRange",
     "Subset",

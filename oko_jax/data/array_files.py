@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from oko_jax import limits, storage
-from oko_jax.data.labels import some
 from oko_jax.data.parts import Part, Parts
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 _IDX_NAME = re.compile(r".*?(train|t10k|test)-(images|labels)[-.]idx\d-\w+(\.gz)?", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -9,8 +9,8 @@ import numpy as np
 
 from oko_jax.csv_files import match_name
 from oko_jax.data import dates
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 _ID_NAME = re.compile(
     r"(?i:|unnamed: 0|index|idx|row|row[ _.]?(names?|number)|(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)"
@@ -67,10 +67,9 @@ def _find_identifiers(table: Any, labels: Any) -> list[Any]:
     """The columns that name or number rows. In a file sorted by class, they give the label away."""
     found = []
     for name, column in table.items():
-        values = column.dropna()
-        numeric = values.dtype.kind in "biuf"
-        if values.dtype.kind == "f" and (values % 1 != 0).any():
+        if column.dtype.kind == "f" and _has_fractions(column.to_numpy(float, na_value=np.nan)):
             continue
+        values, numeric = column.dropna(), column.dtype.kind in "biuf"
         distinct, many = values.nunique(), len(values) >= _ROWS_TO_JUDGE
         if is_id_name(str(name)):
             advice = "if it marks related rows, name it as the group; to use it, rename it"
@@ -91,6 +90,10 @@ def _find_identifiers(table: Any, labels: Any) -> list[Any]:
     if len(found) == table.shape[1]:
         raise InputError("the table has no feature columns, only labels and identifiers")
     return found
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    return any((np.floor(part) < part).any() for part in (values[:100], values))
 
 
 def _separates_classes(moments: Any, labels: np.ndarray) -> bool:

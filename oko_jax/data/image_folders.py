@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from oko_jax.data.labels import some, sort_names
+from oko_jax.data.labels import sort_names
 from oko_jax.data.parts import Part, Parts, group_names
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 # HEIC cannot be decoded. It is listed so that it gives an error, not a smaller data set.
 _IMAGE_SUFFIXES = tuple(

@@ -9,17 +9,11 @@ from unicodedata import normalize
 import numpy as np
 
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]0+")
 _FEW_CLASSES = 20
-
-
-def some(names: Iterable[Any], limit: int = 8) -> str:
-    """The first few names, quoted, for a message."""
-    quoted = [repr(str(name)) for name in names]
-    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + more
 
 
 def encode_labels(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError, require
+from oko_jax.wording import some
 
 _USUAL_POOL = 10_000
 

@@ -8,11 +8,12 @@ import numpy as np
 from oko_jax.data import array_files, image_folders, images
 from oko_jax.data.examples import Dataset, Examples, PixelRange
 from oko_jax.data.form import InputForm
-from oko_jax.data.labels import encode_labels, some
+from oko_jax.data.labels import encode_labels
 from oko_jax.data.parts import Part, Parts
 from oko_jax.data.pixels import find_pixel_range, prepare_array
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
+from oko_jax.wording import some
 
 _CSV_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 
@@ -116,11 +117,18 @@ def _training_inputs(part: Part, image_size: int | None) -> tuple[np.ndarray, Pi
         return images.decode_training_images(part.inputs, image_size)
     if not isinstance(part.inputs, np.ndarray):
         return part.inputs, None
-    pixel_range = find_pixel_range(part.inputs, origin=part.origin)
-    inputs = prepare_array(part.inputs, pixel_range, origin=part.origin)
+    return training_array(part.inputs, image_size, part.origin)
+
+
+def training_array(
+    array: np.ndarray, image_size: int | None, origin: str
+) -> tuple[np.ndarray, PixelRange | None]:
+    """Features, or uint8 images no larger than `image_size` and the scale that they came on."""
+    pixel_range = find_pixel_range(array, origin=origin)
+    inputs = prepare_array(array, pixel_range, origin=origin)
     if inputs.ndim == 4 and image_size and max(inputs.shape[1:3]) > image_size:
         shape = (image_size, image_size, inputs.shape[3])
-        inputs = images.resize_images(inputs, shape, part.origin)
+        inputs = images.resize_images(inputs, shape, origin)
     return inputs, pixel_range
 
 

@@ -15,22 +15,22 @@ from oko_jax import limits
 from oko_jax.data import array_files, image_folders, sources
 from oko_jax.data.form import InputForm
 from oko_jax.data.images import decode_images
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
+from oko_jax.wording import some
 
 Split = Literal["train", "test"]
 _BLOCK_BYTES = 32 << 20
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     ids: np.ndarray  # file names, a table's identifiers, or row numbers from 0
     inputs: Any  # as in `Examples`
 
 
 def iter_inputs(
     source: PathLike, form: InputForm, *, batch_size: int = 256, split: Split = "test"
-) -> Iterator[Batch]:
+) -> Iterator[InputBatch]:
     """Batches of at most `batch_size` inputs, in order, read to match `form`. Labels are ignored.
 
     `source` is an image, a folder of them at any depth, a manifest, a table, an .npy, an .npz with
@@ -39,16 +39,20 @@ def iter_inputs(
     for ids, inputs in _blocks(source, form, split, whole=False):
         rows = getattr(inputs, "iloc", inputs)
         for start in range(0, len(ids), batch_size):
-            yield Batch(ids[start : start + batch_size], rows[start : start + batch_size])
+            yield InputBatch(ids[start : start + batch_size], rows[start : start + batch_size])
 
 
-def load_inputs(source: PathLike, form: InputForm) -> Batch:
+def load_inputs(source: PathLike, form: InputForm) -> InputBatch:
     """All inputs at once, as an unlabelled pool for training: never a test split beside others."""
     blocks = list(_blocks(source, form, "train", whole=True))
-    return blocks[0] if len(blocks) == 1 else Batch(*map(np.concatenate, zip(*blocks, strict=True)))
+    return (
+        blocks[0]
+        if len(blocks) == 1
+        else InputBatch(*map(np.concatenate, zip(*blocks, strict=True)))
+    )
 
 
-def _blocks(source: PathLike, form: InputForm, split: Split, whole: bool) -> Iterator[Batch]:
+def _blocks(source: PathLike, form: InputForm, split: Split, whole: bool) -> Iterator[InputBatch]:
     """To be kept `whole`, too many inputs are refused first, and a table is one block."""
     path = Path(source)
     if sources.is_csv(path):
@@ -69,7 +73,7 @@ def _blocks(source: PathLike, form: InputForm, split: Split, whole: bool) -> Ite
         part = (train or test) if split == "train" else (test or train)
         assert part is not None
         _check_room(len(part.inputs), form, source)
-        yield Batch(np.arange(len(part.inputs)), sources.inputs_like(part, form))
+        yield InputBatch(np.arange(len(part.inputs)), sources.inputs_like(part, form))
 
 
 def _check_room(count: int, form: InputForm, origin: object) -> None:
@@ -81,7 +85,7 @@ def _check_room(count: int, form: InputForm, origin: object) -> None:
 
 def _image_blocks(
     files: Iterable[tuple[str, str]], form: InputForm, origin: Path, whole: bool
-) -> Iterator[Batch]:
+) -> Iterator[InputBatch]:
     form.require("images", origin)
     if whole:
         files = list(files)
@@ -92,11 +96,11 @@ def _image_blocks(
         raise InputError(f"{origin} holds no images")
     while block:
         ids, paths = zip(*block, strict=True)
-        yield Batch(np.array(ids, object), decode_images(paths, form.shape, form.pixel_range))
+        yield InputBatch(np.array(ids, object), decode_images(paths, form.shape, form.pixel_range))
         block = list(islice(remaining, count))
 
 
-def _csv_blocks(path: Path, form: InputForm, whole: bool) -> Iterator[Batch]:
+def _csv_blocks(path: Path, form: InputForm, whole: bool) -> Iterator[InputBatch]:
     from oko_jax.csv_files import open_csv
     from oko_jax.data import tables, totals
 
@@ -106,10 +110,10 @@ def _csv_blocks(path: Path, form: InputForm, whole: bool) -> Iterator[Batch]:
             files = zip(rows.text(paths), tables.image_files(rows, paths), strict=True)
             yield from _image_blocks(files, form, path, whole)
         else:
-            yield Batch(tables.row_ids(rows), tables.table_like(rows, form))
+            yield InputBatch(tables.row_ids(rows), tables.table_like(rows, form))
 
 
-def _array_blocks(path: Path, form: InputForm, split: Split, whole: bool) -> Iterator[Batch]:
+def _array_blocks(path: Path, form: InputForm, split: Split, whole: bool) -> Iterator[InputBatch]:
     if whole:
         with _open_array(path, split) as (_, shape, *_):
             _check_room(shape[0], form, path)
@@ -123,7 +127,7 @@ def _array_blocks(path: Path, form: InputForm, split: Split, whole: bool) -> Ite
     start = 0
     for block in _read_rows(path, split):
         inputs = form.conform(block, str(path), start, brightest)
-        yield Batch(start + np.arange(len(block)), inputs)
+        yield InputBatch(start + np.arange(len(block)), inputs)
         start += len(block)
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 DISTRIBUTIONS = ("uniform", "heavy-tailed", "natural")
 _HEAD_CLASSES = 3

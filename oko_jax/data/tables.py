@@ -1,12 +1,14 @@
 """CSV files as data sets: tables of features, and manifests that list image files."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from oko_jax import arrays
 from oko_jax.csv_files import CsvFile, Rows, open_csv
 from oko_jax.csv_files.numbers import is_ambiguous
 from oko_jax.data import dates
@@ -21,6 +23,7 @@ _MISSING_TEXT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # A column with no more text than this is a column of numbers with mistakes in it.
 _STRAY_TEXT_SHARE = 0.2
 _FEW_CODES = 10
+_ROWS_FOR_THREADS = 10_000
 
 
 def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm | None) -> Part:
@@ -40,7 +43,7 @@ def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm
     if form:
         return Part(origin, table_like(rows, form), labels, groups, row_ids(rows))
     features = [name for name in file.names if name not in (label, group)]
-    table = pd.DataFrame({name: _guess_column(rows, name) for name in features})
+    table = _frame(rows, features, lambda name: _guess_column(rows, name))
     return Part(origin, feature_columns(table, labels, rows.where), labels, groups, row_ids(rows))
 
 
@@ -71,9 +74,7 @@ def table_like(rows: Rows, form: InputForm) -> Any:
     form.require("a table", rows.file.path)
     kinds = form.columns or {}
     names = match_columns(kinds, rows.file.names, rows.file.path)
-    return pd.DataFrame(
-        {name: _known_column(rows, names[name], kind) for name, kind in kinds.items()}
-    )
+    return _frame(rows, list(kinds), lambda name: _known_column(rows, names[name], kinds[name]))
 
 
 def row_ids(rows: Rows) -> np.ndarray:
@@ -103,6 +104,16 @@ def _labels(rows: Rows, column: str) -> np.ndarray:
             where = rows.where(int(np.argmax(codes == code)))
             raise InputError(f"{where}: the label in column {column!r} is missing{advice}")
     return np.array(values)[codes]
+
+
+def _frame(rows: Rows, names: list[str], read: Callable[[str], np.ndarray]) -> Any:
+    def own(name: str) -> np.ndarray:
+        return np.require(read(name), requirements="W")  # Arrow's memory is read-only
+
+    long = len(rows) > _ROWS_FOR_THREADS
+    columns = arrays.in_threads(own, names) if long else map(own, names)
+    # Left unstacked, each column is a block of its own, which is slow where there are thousands.
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=not long)
 
 
 def _guess_column(rows: Rows, name: str) -> np.ndarray:

@@ -42,6 +42,9 @@ def _count_totals(rows: Rows) -> int:
     captioned = list(takewhile(lambda row: _caption_column(rows, row) is not None, foot))
     for count, row in reversed(list(enumerate(captioned, start=1))):
         name = _caption_column(rows, row) or ""
+        codes = rows.distinct(name)[1]
+        if (codes[:row] == codes[row]).any():
+            continue
         out_of_place = is_id_name(name) or (row > 0 and is_number(_cells(rows, row - 1)[name]))
         if out_of_place or any(_sums(rows, row, fewest_terms=2)):
             return count

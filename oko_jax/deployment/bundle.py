@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from oko_jax import calibrators, storage
+from oko_jax import calibrators, limits, storage
 from oko_jax.calibrators import Calibrator, Conformal
 from oko_jax.calibrators.priors import check_prior
-from oko_jax.data.labels import some
 from oko_jax.deployment.acting import Outcome, Policy, act
 from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, Predictions, classes, read_predictions
+from oko_jax.wording import some
 
 _FIELD = "deployment"
 _ONE_NAME = ("label_column", "score_column", "positive_class")
@@ -68,6 +68,7 @@ class Bundle:
     def apply(self, predictions: Predictions, policy: Policy | None = None) -> Outcome:
         """Calibrate and act. The outcome has the classes in the order of `predictions`."""
         ((kind, scores),) = predictions.scores.items()
+        limits.check_probabilities(len(scores), scores.shape[1], scores.itemsize, fitting=False)
         order = self._order_of(predictions.class_names)
         prior, conformal = self.prior, self.conformal
         if order is None:

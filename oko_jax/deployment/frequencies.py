@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from oko_jax.calibrators.priors import check_prior
-from oko_jax.data.labels import some
 from oko_jax.errors import InputError
 from oko_jax.predictions.classes import each_once
+from oko_jax.wording import some
 
 _CLASSES_LISTED = 10
 

@@ -56,7 +56,7 @@ def calibrate(
     if labels is None:
         raise InputError("calibrating needs labels")
     ((kind, scores),) = predictions.scores.items()
-    limits.check_probabilities(*scores.shape)
+    limits.check_probabilities(len(scores), len(names), scores.itemsize)
     folds = _assign_folds(labels, weights, predictions.groups, seed)
 
     def fit(rows: Any) -> calibrators.Calibrator:

@@ -17,7 +17,7 @@ def start_cache() -> None:
         return
     folder, show = platformdirs.user_cache_path("oko_jax") / "compiled", warnings.showwarning
     jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
     # A kill or a full disk leaves an entry cut short. JAX never replaces one: in every later
     # command it would warn, and compile again.

@@ -216,7 +216,8 @@ def test_totals_at_the_foot_are_neither_trained_on_nor_predicted(
 @pytest.mark.parametrize(
     "content",
     [
-        "kind,size,label\npartial,1,a\ntotal,2,b\ntotal,9,b\n",
+        "kind,size,label\npartial,1,a\npartial,2,b\ntotal,9,b\n",
+        "kind,size,label\npoor,1,a\naverage,2,b\naverage,3,b\n",
         "x,y,label\n1,1,0\n2,2,1\n3,3,1\n",
         "x,y,label\n" + "1,2,0\n1,3,1\n" * 4 + "8,5,1\n",
     ],
