@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from experiments import run
-from experiments.studies import cord, shift
-from experiments.studies.sources import Classifier, Source, read_source
+from experiments.studies import cord
+from experiments.studies.cord import shift
+from experiments.studies.posthoc.sources import Source, SourceModel, read_source
 from oko_jax import calibrators, metrics
 from oko_jax.data import Examples
 from oko_jax.errors import InputError
@@ -123,7 +124,7 @@ def test_cifar10_c_gives_each_image_one_corruption_at_each_severity(monkeypatch)
     monkeypatch.setattr(
         shift, "load_test_set", lambda name, *_: Examples(images + shades[name], labels)
     )
-    classifier = Classifier(Examples(images, labels), lambda x: {"logits": x[:, 0, :10, 0]})
+    classifier = SourceModel(Examples(images, labels), lambda x: {"logits": x[:, 0, :10, 0]})
     source = Source("net", classifier.score(images), labels, tuple("0123456789"))
     source = replace(source, load_classifier=lambda: classifier)
     levels = shift.make_shift(source, "cifar10-c", ["fog", "snow"], seed=0).levels

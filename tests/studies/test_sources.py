@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from experiments.studies.sources import Source, check_out_folder, load_sources
+from experiments.studies.posthoc.folder import check_out_folder
+from experiments.studies.posthoc.sources import Source, load_sources
 from oko_jax import metrics
 from oko_jax.errors import InputError
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from experiments.benchmarks.inputs import synthetic_predictions
 from experiments.studies import utility
-from experiments.studies.sources import read_source
-from experiments.studies.utility_protocol import Split
+from experiments.studies.posthoc.sources import read_source
+from experiments.studies.utility.protocol import Split
 from oko_jax import calibrators, metrics
 from oko_jax.errors import InputError
 

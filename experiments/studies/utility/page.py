@@ -1,13 +1,13 @@
-"""The page of the `utility` study."""
+"""The study's report: which tables and figures appear, and what is said about them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
-import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from experiments.studies.posthoc.findings import add_warnings, best_cells
+from experiments.studies.utility.findings import SourceFindings
 from oko_jax.report.figures import plot_ecdf
 from oko_jax.report.page import Page
 from oko_jax.report.style import panels, series_style, shared_legend
@@ -22,24 +22,6 @@ _BIN_FREE = {
 }
 _GAINS = {"uc_aligned": "UC aligned", "uc_misaligned": "UC misaligned"}
 _COLUMNS = _SCORES | _BINNED | _BIN_FREE | _GAINS
-_MOST_WARNINGS = 30
-
-
-@dataclass(frozen=True)
-class SourceFindings:
-    """The results for one set of predictions. Columns are metrics, and values means over splits."""
-
-    name: str
-    shape: tuple[int, ...]
-    splits: int
-    scores: pd.DataFrame  # by calibrator
-    radii: pd.DataFrame  # half the width of each score's 95% interval
-    errors: pd.DataFrame  # columns calibrator, family, error: a row for each utility; first split
-    size_means: pd.DataFrame  # by calibrator and rows, over subsamples of the first split
-    size_deviations: pd.DataFrame
-    by_bins: pd.DataFrame  # by strategy, bins and calibrator
-    by_round: pd.DataFrame  # by patched_for, half and round
-    warnings: Sequence[str]
 
 
 def score_table(found: SourceFindings) -> Table:
@@ -49,12 +31,11 @@ def score_table(found: SourceFindings) -> Table:
         "family's worst utility; binned errors use 15 bins of equal mass."
     )
     scores = found.scores[list(_COLUMNS)].round(4)
-    is_best = scores == scores.min().mask(scores.columns == "accuracy", scores.max())
-    bold = {(row, column + 1) for row, column in zip(*is_best.to_numpy().nonzero(), strict=True)}
+    bold = best_cells(scores, first_column=1, higher_is_better=["accuracy"])
     return Table(["Calibrator", *_COLUMNS.values()], list(scores.itertuples()), caption, bold=bold)
 
 
-def study_page(findings: Sequence[SourceFindings]) -> Page:
+def build(findings: Sequence[SourceFindings]) -> Page:
     page = Page(
         "Utility calibration", "Can the probabilities be trusted for what is done with them?"
     )
@@ -78,9 +59,8 @@ def _add_source(page: Page, found: SourceFindings) -> None:
         radii = list(found.radii[list(_COLUMNS)].itertuples())
         table = Table(["Calibrator", *_COLUMNS.values()], radii, caption)
         page.table(table, folded_under="Half-widths of the 95% intervals over splits")
-    if found.warnings:
-        notes = Table(["Warning"], [[note] for note in found.warnings[:_MOST_WARNINGS]])
-        page.table(notes, folded_under=f"Warnings from the fits ({len(found.warnings)})")
+    add_warnings(page, found)
+
     page.section(f"{found.name}: random utilities")
     page.figure(
         _ecdf_figure(found),

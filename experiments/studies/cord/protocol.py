@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.studies.shift import Shift, held_out
-from experiments.studies.sources import Source
+from experiments.studies.cord.shift import Shift, held_out
+from experiments.studies.posthoc.sources import Source
 from oko_jax import arrays, calibrators, metrics
 from oko_jax.calibrators.cord import Cord, fit_cord, independent_repair, minimal_repair
 

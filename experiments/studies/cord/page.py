@@ -1,12 +1,14 @@
-"""The page of the `cord` study."""
+"""The study's report: which tables and figures appear, and what is said about them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from experiments.studies.cord.findings import SourceFindings
+from experiments.studies.posthoc.findings import add_warnings, best_cells
 from oko_jax.metrics import Interval
 from oko_jax.report.page import Page
 from oko_jax.report.style import GUIDE_COLOR, PALETTE, panels, series_style, shared_legend
@@ -27,29 +29,6 @@ _REPAIRS = {
     "cord": "CORD",
 }
 _ROUNDING = 1e-7  # a smaller difference comes from CORD's margins, not from a changed prediction
-_MOST_WARNINGS = 30
-
-
-@dataclass(frozen=True)
-class SourceFindings:
-    """Means over splits for one set of predictions. A reduction is direct minus repaired."""
-
-    name: str
-    shape: tuple[int, ...]
-    splits: int
-    averaged: Sequence[str]  # the calibrators that means over calibrators include
-    scores: pd.DataFrame  # by calibrator and repair
-    ablations: pd.DataFrame  # by repair, over the averaged calibrators
-    reduction: Mapping[str, Interval]  # by metric, over those calibrators
-    intervals: pd.DataFrame  # columns calibrator, metric, estimate, low, high; first split
-    by_size: pd.DataFrame  # reductions by calibration share and calibrator
-    by_severity: pd.DataFrame  # reductions by severity and calibrator
-    shift: str | None
-    warnings: Sequence[str]
-
-    @property
-    def repaired(self) -> list[str]:
-        return list(self.intervals.calibrator.unique())
 
 
 def headline_table(findings: Sequence[SourceFindings]) -> Table:
@@ -71,7 +50,7 @@ def headline_table(findings: Sequence[SourceFindings]) -> Table:
     )
 
 
-def study_page(findings: Sequence[SourceFindings]) -> Page:
+def build(findings: Sequence[SourceFindings]) -> Page:
     page = Page(
         "Calibrating without changing predictions",
         "Each calibrator's output, direct and after CORD's repair, on rows that no fit saw",
@@ -130,10 +109,7 @@ def _add_source(page: Page, found: SourceFindings) -> None:
         )
     else:
         page.paragraph("No shift was measured: that takes an image model, or files in --shifted.")
-    if found.warnings:
-        shown = [[warning] for warning in found.warnings[:_MOST_WARNINGS]]
-        summary = f"Warnings from fitting ({len(shown)} of {len(found.warnings)})"
-        page.table(Table(["Warning"], shown), folded_under=summary)
+    add_warnings(page, found)
 
 
 def _repair_table(found: SourceFindings) -> Table:
@@ -184,8 +160,7 @@ def _score_table(
         [name, _percent(row.accuracy), _percent(row.tpcr), *row[list(errors)]]
         for name, row in scores.iterrows()
     ]
-    shown = scores[list(errors)].round(4)
-    bold = {(row, column + 3) for row, column in np.argwhere(shown == shown.min()).tolist()}
+    bold = best_cells(scores[list(errors)], first_column=3)
     return Table([heading, "Accuracy", "TPCR", *errors.values()], rows, caption, bold=bold)
 
 

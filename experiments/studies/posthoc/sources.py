@@ -1,31 +1,28 @@
-"""What the post-hoc studies share: the predictions that they run on, and their output folder."""
+"""The predictions that a study runs on: files, the runs of an `oko` study, or digits."""
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache, partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from oko_jax import calibrators, metrics
-from oko_jax.csv_files import open_csv, write_csv
+from oko_jax.csv_files import open_csv
 from oko_jax.data import Examples, load_dataset, split_for_study
 from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, read_predictions
-from oko_jax.storage import write_json
 from oko_jax.wording import some
 
 MIN_ROWS = 20
 Scores = dict[str, Any]  # {"probs": [N, C]} or {"logits": [N, C]}, passed on as keywords
 
 
-class Classifier(NamedTuple):
+class SourceModel(NamedTuple):
     """The model behind a source, and the examples that the source's rows are about."""
 
     examples: Examples
@@ -42,7 +39,7 @@ class Source:
     class_names: tuple[str, ...]
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
-    load_classifier: Callable[[], Classifier] | None = None
+    load_classifier: Callable[[], SourceModel] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -121,32 +118,6 @@ def read_source(file: Path, columns: Columns | None = None) -> Source:
     )
 
 
-def check_calibrator_names(names: Sequence[str]) -> list[str]:
-    """The names in their order, each once."""
-    for name in names:
-        if name not in calibrators.NAMES:
-            known = ", ".join(calibrators.NAMES)
-            raise InputError(f"no calibrator is called {name!r}; choose from {known}")
-    return list(dict.fromkeys(names))
-
-
-def save_study(out: Path, options: Any, tables: Mapping[str, pd.DataFrame]) -> None:
-    """Write each table under its file name, and the `options` dataclass as config.json."""
-    for name, table in tables.items():
-        write_csv(out / name, {column: table[column].to_numpy() for column in table})
-    versions = {package: version(package) for package in ("oko_jax", "numpy", "scipy")}
-    write_json(out / "config.json", {"options": asdict(options), "versions": versions})
-
-
-def check_out_folder(out: Path, first_columns: Sequence[str]) -> None:
-    """Refuse a folder whose results.csv was not written by the study with these columns."""
-    results = out / "results.csv"
-    if out.is_file():
-        raise InputError(f"{out} is a file; --out names a folder")
-    if results.exists() and list(open_csv(results).names[: len(first_columns)]) != [*first_columns]:
-        raise InputError(f"{out} holds another study's results; choose another folder with --out")
-
-
 def _study_sources(folder: Path, patterns: Sequence[str]) -> Iterator[Source]:
     if not (folder / "results.csv").is_file() or not (folder / "runs").is_dir():
         raise InputError(f"{folder} is not a finished `oko` study: it needs results.csv and runs/")
@@ -168,12 +139,12 @@ def _study_sources(folder: Path, patterns: Sequence[str]) -> Iterator[Source]:
         yield replace(source, name=name, load_classifier=partial(_trained_classifier, run))
 
 
-def _trained_classifier(folder: Path) -> Classifier:
+def _trained_classifier(folder: Path) -> SourceModel:
     from oko_jax.training.runs import load_run  # imports JAX, which only a shift needs
 
     run = load_run(folder)
     test = _test_set(run.dataset, **run.record["reading"])
-    return Classifier(test, lambda images: {"logits": np.asarray(run.logits(images))})
+    return SourceModel(test, lambda images: {"logits": np.asarray(run.logits(images))})
 
 
 @lru_cache(maxsize=1)  # a study's runs follow one another by data set
@@ -197,7 +168,7 @@ def _digits_sources() -> Iterator[Source]:
     }
 
     def source(name: str, model: Pipeline) -> Source:
-        classifier = Classifier(test, lambda images: {"probs": model.predict_proba(images)})
+        classifier = SourceModel(test, lambda images: {"probs": model.predict_proba(images)})
         scores = classifier.score(test.inputs)
         return Source(
             name, scores, test.labels, digits.class_names, load_classifier=lambda: classifier

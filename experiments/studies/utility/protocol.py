@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.studies.sources import Source
+from experiments.studies.posthoc.sources import Source
 from oko_jax import metrics
 from oko_jax.metrics.binned import STRATEGIES
 from oko_jax.metrics.utilities import misaligned_family

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from experiments.studies.sources import Source, read_source
+from experiments.studies.posthoc.sources import Source, read_source
 from oko_jax.data import Examples, InputForm, load_test_set
 from oko_jax.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from oko_jax.errors import InputError

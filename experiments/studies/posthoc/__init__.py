@@ -1,0 +1,1 @@
+"""What the studies of finished predictions share: sources, options, folder and page parts."""

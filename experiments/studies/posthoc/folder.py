@@ -1,0 +1,33 @@
+"""A study's output folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from experiments.studies.posthoc.options import PosthocOptions
+from oko_jax.csv_files import open_csv, write_csv
+from oko_jax.errors import InputError
+from oko_jax.report.page import Page
+from oko_jax.storage import write_json
+
+
+def check_out_folder(out: Path, first_columns: Sequence[str]) -> None:
+    """Refuse a folder whose results.csv was not written by the study with these columns."""
+    results = out / "results.csv"
+    if out.is_file():
+        raise InputError(f"{out} is a file; --out names a folder")
+    if results.exists() and list(open_csv(results).names[: len(first_columns)]) != [*first_columns]:
+        raise InputError(f"{out} holds another study's results; choose another folder with --out")
+
+
+def save_study(options: PosthocOptions, tables: Mapping[str, pd.DataFrame], page: Page) -> None:
+    """Write each table under its file name, the options as config.json, and the report."""
+    out = options.out
+    for name, table in tables.items():
+        write_csv(out / name, {column: table[column].to_numpy() for column in table})
+    versions = {package: version(package) for package in ("oko_jax", "numpy", "scipy")}
+    write_json(out / "config.json", {"options": asdict(options), "versions": versions})
+    page.write(out / "report.html")
