@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from experiments.studies.grid.figures import plot_pooled_reliability
 from experiments.studies.grid.scores import Scored
 from oko_jax import metrics
-from oko_jax.report.oko_study import plot_pooled_reliability
 from oko_jax.report.page import Page
 from oko_jax.report.style import panels, shared_legend
 from oko_jax.report.tables import Table, shorten

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from experiments.studies.grid.scores import Scored
 from experiments.studies.grid.summary import add_configuration, add_reliability, add_up, subtitle
+from experiments.studies.oko import figures as draw
 from experiments.studies.oko import summary
 from oko_jax import theory
-from oko_jax.report import oko_study as draw
 from oko_jax.report.page import Page
 from oko_jax.report.style import panels, series_style, shared_legend
 from oko_jax.report.tables import Table

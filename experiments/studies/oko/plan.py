@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from experiments.studies.grid.plan import Run, Study, encoded
+from experiments.studies.oko.cell import Cell
 from experiments.studies.oko.options import Options
 from experiments.studies.oko.presets import PAPER_SIZES
 from oko_jax import data
@@ -16,16 +17,6 @@ from oko_jax.data import Dataset, Examples
 from oko_jax.errors import InputError
 from oko_jax.training import METHODS, Job, Method, Model, make_config
 from oko_jax.training.recipes import recognise
-
-
-class Cell(NamedTuple):
-    """A point of the grid."""
-
-    dataset: str
-    method: str
-    train_size: int
-    distribution: str
-    seed: int
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.studies.grid import scores
 from experiments.studies.grid.scores import Scored
-from experiments.studies.oko.plan import Cell
+from experiments.studies.oko.cell import Cell
 from oko_jax import calibrators, metrics
 
 ENTROPY_BINS = 20

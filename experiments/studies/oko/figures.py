@@ -1,4 +1,4 @@
-"""The figures of the `oko` study. Each draws on one axis; `style` is as for `ax.plot`."""
+"""The study's figures. Each draws on one axis; `style` is as for `ax.plot`."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 from numpy.typing import ArrayLike
 
-from oko_jax.report.style import GUIDE_COLOR, PALETTE, series_style
-
-_CURVE_NAMES = {"raw": "raw", "scaled": "after temperature scaling"}
+from experiments.studies.grid.figures import draw_diagonal
+from oko_jax.report.style import GUIDE_COLOR, PALETTE
 
 
 def plot_against_size(curve: np.ndarray, ax: Axes, offset: float = 0, **style: Any) -> None:
@@ -41,23 +40,9 @@ def plot_trend(x: ArrayLike, y: ArrayLike, ax: Axes, **style: Any) -> None:
 
 def plot_against_diagonal(x: ArrayLike, y: ArrayLike, ax: Axes, **style: Any) -> None:
     if not ax.lines:
-        _diagonal(ax)
+        draw_diagonal(ax)
     style["linestyle"] = "none"
     ax.plot(x, y, **style)
-
-
-def plot_pooled_reliability(curves: Mapping[str, np.ndarray], ax: Axes, title: str = "") -> None:
-    """Each curve is [3, bins]: counts, summed confidence and summed hits."""
-    counts = curves["raw"][0]
-    edges = np.linspace(0, 1, len(counts) + 1)
-    ax.stairs(counts / counts.sum(), edges, fill=True, color=GUIDE_COLOR, alpha=0.2)
-    _diagonal(ax)
-    for place, (name, sums) in enumerate(curves.items()):
-        count, confidence, hits = sums[:, sums[0] > 0]
-        ax.plot(confidence / count, hits / count, label=_CURVE_NAMES[name], **series_style(place))
-    ax.set(title=title, xlabel="confidence", ylabel="accuracy", xlim=(0, 1.02), ylim=(0, 1.02))
-    ax.label_outer()
-    ax.set_xlabel("confidence")
 
 
 def plot_entropies(
@@ -114,7 +99,3 @@ def plot_method(ax: Axes) -> None:
         ax.text(0, row, name, va="center", fontweight="bold")
     ax.set(xlim=(0, 10), ylim=(0, 4.6))
     ax.set_axis_off()
-
-
-def _diagonal(ax: Axes) -> None:
-    ax.axline((0, 0), slope=1, color=GUIDE_COLOR, linewidth=0.8, linestyle=":")
