@@ -189,6 +189,7 @@ def test_a_diverging_run_is_named_and_finished_runs_are_kept(folder, capsys):
         ("--distributions skewed", "unknown distribution"),
         ("--recipe old", "no recipe"),
         ("--preset all", "no preset"),
+        ("--bins 0", "error: --bins must be at least 1"),
         ("--dataset some/where.npz", "does not exist"),
     ],
 )

@@ -47,7 +47,7 @@ class StudyOptions:
     """Time between a run's checkpoints."""
     hosts: tyro.conf.OmitArgPrefixes[Hosts] = field(default_factory=Hosts)
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         require(self.bins >= 1, "--bins must be at least 1")
         require(self.together is None or self.together >= 1, "--together must be at least 1")
         in_range = all(0 <= seed < 2**31 for seed in self.seeds)
@@ -80,4 +80,5 @@ def parse(
         return_unknown_args=True,
         console_outputs=True,
     )
+    options.check()
     return options, parse_flags(others)

@@ -19,6 +19,6 @@ class Options(StudyOptions):
     calibration_size: int = 1000
     """At most this many validation labels fit each run's temperature."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         require(self.calibration_size >= 1, "--calibration-size must be at least 1")
