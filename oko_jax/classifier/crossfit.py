@@ -1,5 +1,6 @@
 """Training a network for each fold, so that every row also serves to calibrate and to assess."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _LARGE = 20_000
 _ENOUGH_OF_A_CLASS = 20
 _CALIBRATION_FOLDS = 5
 _POOL_ROWS_SCORED = 2000
+_NEARLY_ALL = 0.98
 
 
 def cross_fit(
@@ -76,6 +78,12 @@ def cross_fit(
     )
     if pool:
         ensemble.warn_of_unseen_categories(pool.inputs)
+    if ensemble.pool and ensemble.pool.flagged > _NEARLY_ALL > 2 * ensemble.pool.false_alarms:
+        warnings.warn(
+            "nearly all unlabelled inputs look unknown. Were they prepared like the labelled ones? "
+            "A Pipeline transforms them only with transform_input=['unlabelled']",
+            stacklevel=2,
+        )
     return ensemble
 
 

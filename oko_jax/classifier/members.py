@@ -13,6 +13,7 @@ from oko_jax import data, limits, open_set, storage
 from oko_jax.classifier.design import Design
 from oko_jax.classifier.ensemble import Member
 from oko_jax.data import Examples, InputForm, TableEncoder
+from oko_jax.errors import require
 from oko_jax.training import Config, Job, MethodChoice, Trainer
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.model import flatten, unflatten
@@ -84,6 +85,11 @@ class Folds:
         train, validation = self.examples.take(self.folds != fold), None
         # The fold's own rows will calibrate and assess the network, so it must not train by them.
         if getattr(trainer.method, "reads_validation", False) or trainer.config.keep == "best":
+            require(
+                np.bincount(train.labels).max() > 1,
+                f"too few labels to hold any out: {self.design.method_spec} needs validation "
+                "labels here, and a fold has one example of each class",
+            )
             held = data.assign_folds(train, _VALIDATION_ONE_IN, self.seed, self.class_names) == 0
             train, validation = train.take(~held), train.take(held)
         return Job(

@@ -148,15 +148,11 @@ def calimatch(
         if gate == "neighbours":
             memory["kept"] = 1 - memory["unknown"] >= known
         if asks_neighbours:
-            memory |= votes.cast(pause, memory, vote)
-        if targets == "votes" and pause.epoch:
-            own = memory.get("kept", np.ones(len(job.pool), bool))[memory["anchor_rows"]]
-            top, agrees, lowest = (
-                memory["confidence"][own],
-                memory["agrees"][own],
-                floor / task.num_classes,
-            )
-            memory["gamma"] = tables.fit_table(top, agrees, table_bins, lowest, clamp)
+            heard, top, agrees = votes.cast(pause, memory, vote)
+            memory |= heard
+            if targets == "votes":
+                lowest = floor / task.num_classes
+                memory["gamma"] = tables.fit_table(top, agrees, table_bins, lowest, clamp)
         return memory
 
     def start(wanted: bool) -> float | None:

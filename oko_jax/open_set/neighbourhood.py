@@ -5,6 +5,7 @@ without labels it seldom does, however much that class looks like a known one. I
 nothing in the graph are told by their distance to it.
 """
 
+from collections import Counter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,12 @@ from oko_jax.training.job import Memory
 
 FALSE_ALARMS = 0.05  # the share of labelled examples that would be flagged without their labels
 _FAR = 0.995  # of the graph's own inputs lie nearer to their neighbours than a flagged one
-_NEIGHBOURS, _WALK, _FOLDS = 10, 15, 10
+_NEIGHBOURS, _FOLDS = 10, 10
+# A long walk in a small graph forgets where it began.
+_SHORTEST_WALK, _LONGEST_WALK, _ANCHORS_A_STEP = 3, 15, 50
+_MOST_COPIES = 3  # more would be one another's only neighbours
+_REWEIGHINGS = 3
+_NO_REACH = 1e-6
 # Labelled and unlabelled inputs in the graph, at most, so that time is linear in the data.
 _MOST_LABELLED, _MOST_UNLABELLED = 5000, 10_000
 _BLOCK = 20_000
@@ -60,8 +66,9 @@ class Graph(NamedTuple):
 _GRAPHS: WeakKeyDictionary[Job, Graph] = WeakKeyDictionary()
 
 
-def graph_of(model: Model, job: Job) -> Graph:
-    if job not in _GRAPHS or is_learned(model.input_shape):
+def graph_of(model: Model, job: Job, afresh: bool = True) -> Graph:
+    """Unless `afresh`, an earlier model's graph will do: its anchors are the same rows."""
+    if job not in _GRAPHS or (afresh and is_learned(model.input_shape)):
         _GRAPHS[job] = _build_graph(model, job)
     return _GRAPHS[job]
 
@@ -69,34 +76,54 @@ def graph_of(model: Model, job: Job) -> Graph:
 def _build_graph(model: Model, job: Job) -> Graph:
     rng = np.random.default_rng(job.seed)
     labelled = _spread_over_classes(job.labels, rng)[:_MOST_LABELLED]
-    unlabelled = rng.permutation(len(job.pool))[:_MOST_UNLABELLED]
+    unlabelled = _few_copies(job.pool, rng.permutation(len(job.pool))[:_MOST_UNLABELLED])
     described = describe(model, np.concatenate([job.inputs[labelled], job.pool[unlabelled]]))
     projection = Projection.fit(described)
     anchors = projection(described)
     distances, nearest = _nearest(anchors, None)
 
-    # Labelled examples are dealt into folds, so that each can be scored without its own label.
-    own = np.arange(len(labelled))
-    folds = np.argsort(np.argsort(job.labels[labelled], kind="stable")) % _FOLDS
-    reach = np.zeros((len(anchors), _FOLDS))
-    reach[own, folds] = 1
-    links = averaging(nearest, len(anchors))
-    step = sparse.diags_array(1 / (links + links.T).sum(axis=1)) @ (links + links.T)
-    for _ in range(_WALK):
-        reach = step @ reach
-    near = links[own] @ reach
-    held_out = (near.sum(axis=1) - near[own, folds]) / (1 - np.bincount(folds)[folds] / len(own))
-
+    reach, held_out = _reach(nearest, job.labels[labelled])
     signs = _isolation(held_out), distances.mean(axis=1)
     limits = np.array([np.quantile(signs[0], 1 - FALSE_ALARMS), np.quantile(signs[1], _FAR)])
     typical = np.array([np.median(sign) for sign in signs])
     limits = np.maximum(limits, typical + 1e-3)  # or equal signs would be flagged by rounding
-    neighbourhood = Neighbourhood(*projection, anchors, reach.sum(axis=1), limits, typical)
+    neighbourhood = Neighbourhood(*projection, anchors, reach, limits, typical)
     return Graph(neighbourhood, labelled, unlabelled, distances, nearest)
 
 
+def _reach(nearest: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each anchor's reach, and what an unlabelled input would have in each labelled one's place."""
+    _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    own, links = np.arange(len(labels)), averaging(nearest, len(nearest))
+    step = sparse.diags_array(1 / (links + links.T).sum(axis=1)) @ (links + links.T)
+    # Labelled examples are dealt into folds, so that each can be scored without its own label.
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+
+    def walk(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        reach = np.zeros((len(nearest), _FOLDS))
+        reach[own, folds] = weights[labels]
+        for _ in range(np.clip(len(nearest) // _ANCHORS_A_STEP, _SHORTEST_WALK, _LONGEST_WALK)):
+            reach = step @ reach
+        near, hidden = links[own] @ reach, np.bincount(folds)[folds] / len(own)
+        return reach.sum(axis=1), (near.sum(axis=1) - near[own, folds]) / (1 - hidden)
+
+    # A class with few labels would be flagged whole, so they weigh more until it looks as known as
+    # the rest, but never more in all than the largest class's.
+    weights, heaviest = np.ones(len(counts)), counts.max() // counts
+    reach, held_out = walk(weights)
+    usual = np.median(held_out)
+    for _ in range(_REWEIGHINGS if heaviest.max() > 1 else 0):
+        low = np.array([np.quantile(held_out[labels == c], 0.25) for c in range(len(counts))])
+        weights = (weights * usual / (low + _NO_REACH)).clip(1, heaviest)
+        reach, held_out = walk(weights)
+    return reach, held_out
+
+
 def survey(model: Model, job: Job) -> Memory:
-    """Each pool input's unknown score and nearest anchors, with what votes need of the graph."""
+    """Each pool input's unknown score and nearest anchors.
+
+    The shapes depend on the pool's size alone, so that unequal folds can share one program.
+    """
     graph = graph_of(model, job)
     places = [np.empty((len(job.pool), graph.nearest.shape[1]), kind) for kind in ("f4", "i4")]
     others = np.delete(np.arange(len(job.pool)), graph.unlabelled)
@@ -104,12 +131,7 @@ def survey(model: Model, job: Job) -> Memory:
         whole[graph.unlabelled] = of_anchors[len(graph.labelled) :]
     if len(others):
         places[0][others], places[1][others] = graph.neighbourhood.locate(model, job.pool[others])
-    return {
-        "unknown": graph.neighbourhood.score(*places).astype(np.float32),
-        "nearest": places[1],
-        "anchor_labels": job.labels[graph.labelled].astype(np.int32),
-        "anchor_rows": graph.unlabelled.astype(np.int32),
-    }
+    return {"unknown": graph.neighbourhood.score(*places).astype(np.float32), "nearest": places[1]}
 
 
 def averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
@@ -120,7 +142,18 @@ def averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
 
 
 def _isolation(reach: np.ndarray) -> np.ndarray:
-    return -np.log(reach + 1e-6)
+    return -np.log(reach + _NO_REACH)
+
+
+def _few_copies(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    copies: Counter[int] = Counter()
+
+    def count(row: int) -> int:
+        key = hash(inputs[row].tobytes())
+        copies[key] += 1
+        return copies[key]
+
+    return rows[[count(row) <= _MOST_COPIES for row in rows]]
 
 
 def _spread_over_classes(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

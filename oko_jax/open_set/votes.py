@@ -7,7 +7,7 @@ second opinion, from another idea of similarity.
 import numpy as np
 from scipy import special
 
-from oko_jax.open_set.neighbourhood import averaging
+from oko_jax.open_set.neighbourhood import averaging, graph_of
 from oko_jax.training import Pause
 from oko_jax.training.job import Memory
 
@@ -19,38 +19,38 @@ _IMAGE_DRIFT, _FEATURE_DRIFT = 2.0, 1.0
 _ALIGNING_STEPS = 20
 
 
-def cast(pause: Pause, memory: Memory, weight: float) -> Memory:
+def cast(pause: Pause, memory: Memory, weight: float) -> tuple[Memory, np.ndarray, np.ndarray]:
     """`votes`, [pool, K], to add to the logits; `memory` holds `neighbourhood.survey`'s results.
 
-    For the pool's anchors, also the network's `confidence` and whether the vote `agrees` with it.
+    For the pool's kept anchors, also the network's confidence and whether the vote agrees with it.
     """
     classes = pause.job.labels.max() + 1
     if not pause.epoch:
         shapes = {"votes": (len(pause.job.pool), classes), "shares": (classes,)}
-        shapes |= dict.fromkeys(("confidence", "agrees"), memory["anchor_rows"].shape)
-        return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    rows = memory["anchor_rows"]
+        empty = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        return empty, np.zeros(0), np.zeros(0)
+    graph = graph_of(pause.model, pause.job, afresh=False)
+    rows = graph.unlabelled
     probs = special.softmax(pause.model.logits(pause.job.pool[rows]), axis=1)
-    heard = _walk(probs, memory)
+    heard = _walk(pause.job.labels[graph.labelled], probs, rows, memory["nearest"])
     known = memory["kept"] if "kept" in memory and memory["kept"].any() else slice(None)
     first = heard[known].mean(axis=0) if pause.epoch == 1 else memory["shares"]
     votes = weight * np.log(heard + _FLOOR)
     drift = _IMAGE_DRIFT if pause.job.inputs.ndim == 4 else _FEATURE_DRIFT
-    return {
-        "votes": votes + _against_drift(votes[known], first, drift),
-        "shares": first,
-        "confidence": probs.max(axis=1),
-        "agrees": (probs.argmax(axis=1) == heard[rows].argmax(axis=1)).astype(np.float32),
-    }
+    votes = votes + _against_drift(votes[known], first, drift)
+    kept = memory["kept"][rows] if "kept" in memory else slice(None)
+    agrees = probs.argmax(axis=1) == heard[rows].argmax(axis=1)
+    return {"votes": votes, "shares": first}, probs.max(axis=1)[kept], agrees[kept]
 
 
-def _walk(probs: np.ndarray, memory: Memory) -> np.ndarray:
+def _walk(
+    labels: np.ndarray, probs: np.ndarray, rows: np.ndarray, nearest: np.ndarray
+) -> np.ndarray:
     """[pool, K]: the labels, or else the predictions, where short walks from each input end."""
-    rows, labels = memory["anchor_rows"], memory["anchor_labels"]
     anchors = np.zeros((len(labels) + len(rows), probs.shape[1]), np.float32)
     anchors[np.arange(len(labels)), labels] = 1
     anchors[len(labels) :] = probs
-    average = averaging(memory["nearest"], len(anchors))
+    average = averaging(nearest, len(anchors))
     for _ in range(_WALK - 1):
         anchors[len(labels) :] = average[rows] @ anchors
     return average @ anchors

@@ -89,12 +89,43 @@ def test_neighbours_flag_an_input_like_nothing_in_the_pool():
     assert (scores(far) > threshold).all() and (scores(8 * np.eye(3, WIDTH)) < threshold).all()
 
 
+@pytest.mark.parametrize("few", [1, 5])
+def test_a_class_with_few_labels_is_not_taken_for_an_unknown_one(few):
+    rows = np.r_[np.flatnonzero(Y < 2), np.flatnonzero(Y == 2)[:few]]
+    scores, threshold = fitted(Job(X[rows], Y[rows], unlabelled=POOL))
+    inputs, labels = blobs(1000, 4, seed=2)
+    flags = scores(inputs) > threshold
+    assert flags[labels == 2].mean() < 0.25 and flags[labels == 3].mean() > 0.97
+
+
+def test_a_pool_of_many_identical_rows_still_shows_its_unknown_class():
+    def answers(count, classes, seed):
+        rng, labels = np.random.default_rng(seed), np.arange(count) % classes
+        noisy = rng.random((count, 6)) < 0.2
+        chosen = np.where(noisy, rng.integers(3, size=noisy.shape), labels[:, None])
+        return np.eye(3, dtype="f4")[chosen].reshape(count, -1), labels
+
+    scores, threshold = fitted(Job(*answers(60, 2, 0), unlabelled=answers(6000, 3, 1)[0]))
+    inputs, labels = answers(900, 3, 2)
+    flags = scores(inputs) > threshold
+    assert flags[labels < 2].mean() < 0.15 and flags[labels == 2].mean() > 0.9
+
+
+def test_unequal_folds_remember_arrays_that_stack():
+    def shapes(job, epoch):
+        return {name: array.shape for name, array in remembered(job, epoch).items()}
+
+    smaller = Job(X[:-7], Y[:-7], unlabelled=np.r_[POOL[:-9], POOL[[0] * 9]])
+    assert shapes(JOB, 0) == shapes(JOB, 1) == shapes(smaller, 1)
+
+
 def test_votes_and_the_survey_cover_a_pool_larger_than_the_graph(monkeypatch):
     monkeypatch.setattr(neighbourhood, "_MOST_UNLABELLED", 300)
-    surveyed, known = remembered(replace(JOB)), POOL_LABELS < 3
+    job = replace(JOB)
+    surveyed, known = remembered(job), POOL_LABELS < 3
     assert (surveyed["unknown"][~known] > 0.5).mean() > 0.95
     assert (surveyed["unknown"][known] > 0.5).mean() < 0.15
-    assert len(surveyed["anchor_rows"]) == 300
+    assert len(neighbourhood.graph_of(linear_model(), job).unlabelled) == 300
     assert (surveyed["kept"] == (surveyed["unknown"] <= 0.5)).all()
     assert (surveyed["votes"].argmax(axis=1) == POOL_LABELS)[known].all()
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from oko_jax import OkoClassifier, data, metrics
 from oko_jax.cli import main
@@ -79,6 +82,17 @@ def test_digits_with_five_labels_a_class():
     assert classifier.score(x[1200:][known], y[1200:][known]) > 0.8
 
 
+def test_a_pipeline_transforms_the_pool_only_when_asked():
+    train, pool = parts(60, 2, seed=0), parts(600, 3, seed=1).drop(columns="label") + 100
+    x, y = train.drop(columns="label") + 100, train.label
+    with pytest.warns(UserWarning, match="nearly all unlabelled inputs look unknown"):
+        make_pipeline(StandardScaler(), quick()).fit(x, y, okoclassifier__unlabelled=pool)
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = StandardScaler(), quick().set_fit_request(unlabelled=True)
+        pipeline = make_pipeline(*steps, transform_input=["unlabelled"]).fit(x, y, unlabelled=pool)
+    assert pipeline[-1].ensemble_.pool.flagged == pytest.approx(1 / 3, abs=0.12)
+
+
 def test_bad_pools_are_refused():
     train = parts(20, 2, seed=0)
     x, y = train.drop(columns="label").to_numpy(), train.label
@@ -92,7 +106,7 @@ def test_bad_pools_are_refused():
             quick().fit(x, y, unlabelled=pool)
     with pytest.raises(InputError, match="learns from unlabelled data"):
         quick("calimatch").fit(x, y)
-    with pytest.raises(InputError, match="too few .* to hold any out"), pytest.warns(UserWarning):
+    with pytest.raises(InputError, match="too few labels to hold any out: calimatch needs"):
         quick("calimatch").fit(x[:4], y[:4], unlabelled=x[4:])
     with pytest.raises(InputError, match="trained with unlabelled data"):
         quick().fit(x, y).predict_unknown(x)
