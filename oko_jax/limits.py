@@ -17,7 +17,7 @@ from oko_jax.errors import InputError
 # Working memory, in bytes for each byte, cell or row of the input.
 _PER_LOADED_BYTE = 2
 _PER_TRAINING_BYTE = 4
-_PER_CSV_BYTE, _PER_CSV_CELL = 2, 32
+_PER_CSV_BYTE, _PER_CSV_CELL = 2, 40
 _PER_SCORE_BYTE, _PER_FITTED_SCORE_BYTE, _PER_SCORED_ROW = 5, 8, 256
 
 _ASSUMED_MEMORY = 16 << 30  # where the system does not tell

@@ -58,7 +58,7 @@ def history(bench):
 
     @functools.cache
     def record(command):
-        folder, moments, lock = bench.start(command, "whole"), [], threading.Lock()
+        folder, moments, lock = bench.start(command, "whole"), [], threading.RLock()
         before = bench.contents(folder)
 
         def watched(name, function):
@@ -147,11 +147,13 @@ def test_a_full_disk_is_named_and_loses_nothing(bench, history, capsys, monkeypa
 @contextmanager
 def files_of_at_most(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", True)  # Python 3.11 would keep a cut .pyc file
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize("name", ["new.csv", "new.npz"])
