@@ -21,7 +21,7 @@ from oko_jax import open_set
 from oko_jax.data import Examples
 from oko_jax.errors import require
 from oko_jax.open_set.method import make_views
-from oko_jax.open_set.recipes import published_settings
+from oko_jax.open_set.recipes import method_settings
 from oko_jax.training import Batch, Config, Draw, Job, Pause, Trainer, backend
 from oko_jax.training.method import Unlabelled
 from oko_jax.training.start import initial_state
@@ -90,7 +90,8 @@ def _views(config: Config, *views: Any) -> Callable[[], float]:
 
 def _step(name: str, config: Config) -> Callable[[], float]:
     """Times a whole step, with its views and the optimiser."""
-    factory = functools.partial(open_set.METHODS[name], **published_settings(name, "cifar10"))
+    published = method_settings("paper", name, config, "cifar10")
+    factory = functools.partial(open_set.METHODS[name], **published)
     trainer, labels = Trainer(factory, config, _CLASSES), np.arange(len(_IMAGES)) % _CLASSES
     job = Job(_IMAGES, labels, unlabelled=_IMAGES, validation=Examples(_IMAGES, labels))
     method, (state, key) = trainer.method, initial_state(trainer.network, config, job)
