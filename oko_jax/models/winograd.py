@@ -2,7 +2,7 @@
 
 It needs a third as many multiplications, and XLA's CPU backend multiplies matrices at about twice
 the rate at which it convolves. Images are [H, W, N, channels]: with the spatial axes leading, every
-transform multiplies long contiguous rows, and nothing is transposed.
+transform multiplies long contiguous rows.
 """
 
 import functools
@@ -23,10 +23,14 @@ def winograd(images: jax.Array, kernel: jax.Array, padding: Sequence[tuple[int, 
     row_tiles = len(rows_in) // len(rows_kernel)
 
     x = _transform(rows_in, columns_in, images.reshape(height, width, -1))
-    # Repeating the weights for each row of tiles costs less than gathering each point's tiles.
-    to_points = np.kron(rows_kernel.repeat(row_tiles, axis=0), columns_kernel)
+    x = x.reshape(len(rows_kernel), row_tiles, len(columns_kernel), -1, channels)
+    # A point's tiles lie apart. Gather them, or repeat its weights: whichever moves less.
+    gathers = x.shape[3] < channels
+    x = x.swapaxes(1, 2) if gathers else x
+    to_points = np.kron(rows_kernel.repeat(1 if gathers else row_tiles, axis=0), columns_kernel)
     weights = _multiply(to_points, kernel.reshape(9, -1)).reshape(len(to_points), channels, -1)
-    y = x.reshape(len(weights), -1, channels) @ weights
+    y = (x.reshape(len(weights), -1, channels) @ weights).reshape(*x.shape[:3], -1)
+    y = y.swapaxes(1, 2) if gathers else y
     y = _transform(rows_out, columns_out, y.reshape(len(rows_in), len(columns_in), -1))
     return y.reshape(*y.shape[:2], count, -1)
 

@@ -45,7 +45,7 @@ class Feed(NamedTuple):
     """What a round draws from."""
 
     key: jax.Array
-    index: sampling.ClassIndex
+    classes: sampling.ClassIndex
     labels: np.ndarray
     inputs: Inputs
     resident: bool  # whether `inputs` are on the device
@@ -112,7 +112,7 @@ class Rounds:
         starts = np.full(feed.labels.shape[:-1], start, np.int32)
         memory = devices.on_one_device(state.memory)
         plan = devices.place(
-            self._plan(pool_size, feed.key, starts, feed.index, feed.labels, memory)
+            self._plan(pool_size, feed.key, starts, feed.classes, feed.labels, memory)
         )
         if not feed.resident:
             for inputs in _send_ahead(feed.inputs, jax.device_get(plan.rows), count):

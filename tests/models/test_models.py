@@ -54,10 +54,10 @@ def test_the_cnn_equals_plain_convolutions(shape):
     assert_same_function(models.CNN(), PlainCNN(), shape)
 
 
-@pytest.mark.parametrize(("height", "width", "after"), [(1, 1, 1), (2, 5, 1), (32, 9, 0)])
+@pytest.mark.parametrize(("height", "width", "after"), [(1, 1, 1), (7, 5, 1), (9, 32, 0)])
 def test_winograd_equals_the_direct_convolution(height, width, after):
     options = {"features": 5, "kernel_size": (3, 3), "padding": [(1, after)] * 2}
-    assert_same_function(Conv(**options), nn.Conv(**options), (2, height, width, 16))
+    assert_same_function(Conv(**options), nn.Conv(**options), (3, height, width, 16))
 
 
 def test_the_train_flag_selects_the_sum():
