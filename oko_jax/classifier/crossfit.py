@@ -74,7 +74,7 @@ def cross_fit(
         members=members,
         calibration=fit_calibration(logits, labels, counts),
         held_out=HeldOut(rows, probs, labels, units[rows]),
-        pool=pool and _describe_pool(pool, examples, folds, members),
+        pool=_describe_pool(pool, examples, folds, members) if pool else None,
     )
     if pool:
         ensemble.warn_of_unseen_categories(pool.inputs)
@@ -92,7 +92,9 @@ def _without_labelled(unlabelled: Any, labelled: Examples) -> Examples:
     require(len(unlabelled) > 0, "the unlabelled data is empty")
     pool = data.unlabelled_examples(unlabelled)
     new = ~data.seen_in_training(pool, labelled)
-    require(new.any(), "the unlabelled data holds nothing but copies of the labelled examples")
+    require(
+        bool(new.any()), "the unlabelled data holds nothing but copies of the labelled examples"
+    )
     return pool if new.all() else pool.take(new)
 
 

@@ -14,6 +14,7 @@ from oko_jax.classifier.design import Design
 from oko_jax.classifier.ensemble import Member
 from oko_jax.data import Examples, InputForm, TableEncoder
 from oko_jax.errors import require
+from oko_jax.open_set.method import Score
 from oko_jax.training import Config, Job, MethodChoice, Trainer
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.model import flatten, unflatten
@@ -57,7 +58,7 @@ class Folds:
             model = run.result()[0]
             parts = {"variables": model.variables, "shape": np.array(model.input_shape)}
             if self.unlabelled is not None:
-                score = getattr(trainer.method, "score", "neighbours")
+                score: Score = getattr(trainer.method, "score", "neighbours")
                 parts["detector"] = open_set.fit_detector(
                     trainer.method, model, run.job, score
                 ).to_arrays()
@@ -99,7 +100,7 @@ class Folds:
             unlabelled=encoded(self.unlabelled),
             validation=validation and replace(validation, inputs=encoded(validation.inputs)),
             pretrained=self.design.backbone_variables if self.design.fine_tune else None,
-            checkpoints=self.folder and Checkpoints(self.folder / f"checkpoint-{fold}"),
+            checkpoints=Checkpoints(self.folder / f"checkpoint-{fold}") if self.folder else None,
         )
 
 

@@ -19,6 +19,7 @@ from oko_jax.open_set.method import (
     WARM_UP,
     OpenSetMethod,
     Score,
+    View,
     detector_doubt,
     forward,
     has_passed,
@@ -79,12 +80,9 @@ def calimatch(
 
     def loss(batch: Batch) -> jax.Array:
         labels, unlabelled = batch.labels, pool(batch)
-        views = make_views(
-            batch,
-            ("labelled", batch.inputs),
-            ("strong", unlabelled),
-            *[("weak", unlabelled)] * (1 + two_views),
-        )
+        parts: list[tuple[View, jax.Array]] = [("labelled", batch.inputs), ("strong", unlabelled)]
+        parts += [("weak", unlabelled)] * (1 + two_views)
+        views = make_views(batch, *parts)
         if not two_views:
             own, strong, weak = forward(batch, views[:2], views[2:])
         elif unlabelled.ndim == 2:  # training adds noise to features, and targets must have none

@@ -66,11 +66,10 @@ def pool_sampler(everything: int = 0, kept: int = 0) -> Callable[..., jax.Array]
         masks = [(everything, jnp.ones(size, bool))] * bool(everything)
         if kept:
             masks.append((kept, memory["kept"] | ~memory["kept"].any()))
-        parts = []
+        parts: list[jax.Array] = []
         for count, mask in masks:
-            index = sampling.ClassIndex(
-                *jnp.nonzero(mask, size=size), jnp.zeros(1), mask.sum()[None]
-            )
+            (rows,) = jnp.nonzero(mask, size=size)
+            index = sampling.ClassIndex(rows, jnp.zeros(1), mask.sum()[None])
             parts.append(sampling.shuffled(jax.random.fold_in(key, len(parts)), index, count, step))
         return jnp.concatenate(parts)
 

@@ -91,7 +91,7 @@ def _account(model: "Ensemble", prior: np.ndarray) -> list[str]:
         lines.append(
             f"Unknown classes: {pool.flagged:.0%} of the {pool.size:,} unlabelled inputs are "
             f"flagged, and so are {pool.false_alarms:.0%} of the labelled rows, out of fold. "
-            "Probabilities and the figures below are for inputs of the known classes."
+            "Probabilities and all other figures are for inputs of the known classes."
         )
     if len(unseen := np.delete(model.class_names, model.held_out.labels)):
         lines.append(

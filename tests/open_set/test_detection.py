@@ -138,6 +138,13 @@ def test_votes_pull_the_classes_back_towards_their_first_shares():
     assert_allclose(softmax(memory["votes"][memory["kept"]], axis=1).mean(axis=0), first, atol=0.02)
 
 
+def test_the_table_holds_how_often_the_network_agrees_with_the_votes():
+    assert remembered(JOB)["gamma"][-1] > 0.99
+    # In so small a pool the votes follow the labels, two of which are not the network's.
+    swapped = Job(X, np.array([1, 0, 2])[Y], unlabelled=blobs(30, 3, seed=3)[0])
+    assert remembered(swapped)["gamma"][-1] == pytest.approx(1 / 3, abs=0.1)
+
+
 AWKWARD = {
     "a pool of one": Job(X, Y, unlabelled=POOL[:1]),
     "one label a class and a pool of one": Job(X[:3], Y[:3], unlabelled=POOL[:1]),

@@ -200,7 +200,7 @@ def calimatch_plus(live, fixed, step, memory):
     own, gamma = live(x), look_up(memory["gamma"], fixed(x).p.max(axis=1))
     cal = -(np.where(np.eye(K)[Y], gamma, (1 - gamma) / (K - 1)) * np.log(own.ps + 1e-5)).sum(1)
     guide = fixed(view("weak", U)).ps * np.exp(memory["votes"][ROWS[:B]])
-    mask = (guide.max(axis=1) / guide.sum(axis=1) >= 0.8) & memory["kept"][ROWS[:B]]
+    mask = (guide.max(axis=1) / guide.sum(axis=1) >= 0.7) & memory["kept"][ROWS[:B]]
     fix = mean_over(ce(live(view("strong", U)).z, guide.argmax(axis=1)), mask)
     return ce(own.z, Y).mean() + (step >= 40) * (cal.mean() + fix), mask, {}
 
