@@ -23,6 +23,7 @@ _BY_BRIER = ("ets", "irova")
 _ON_PROBS = ("ets", "svs", "sms", "irova")  # as their peers are
 _APPLIED = ("ts", "svs", "irova")
 _SHORTENED: dict[str, dict[str, Any]] = {"adats": {"epochs": 2}, "patching": {"max_rounds": 5}}
+_MOST_ROWS = {"adats": 5_000, "patching": 100_000}
 _MOST_CELLS_IF_SHORTENED = 10**6
 _SAME_OBJECTIVE = 1e-6
 
@@ -43,8 +44,12 @@ class Peer(NamedTuple):
 
     def applying(self, data: Scored) -> Call:
         arrays = self.arrays(data)
-        few = Synthetic(*(part[: max(2000, 5 * data.classes)] for part in arrays))
-        return partial(self.predict, self.fit(few), arrays)
+        return partial(self.predict, self.fit(_first_rows(arrays)), arrays)
+
+
+def _first_rows(arrays: Synthetic) -> Synthetic:
+    """Enough to fit a calibrator whose predictions are to be timed."""
+    return Synthetic(*(part[:5000] for part in arrays))
 
 
 def _probmetrics(name: str) -> Peer:
@@ -149,17 +154,17 @@ def _peer_coefficients(method: str, fitted: Any) -> tuple[np.ndarray, ...]:
     return (fitted.W_[:, :-1], fitted.W_[:, -1]) if method == "sms" else ()
 
 
-def _scores(method: str, data: Scored) -> dict[str, Any]:
+def _scores(method: str, data: Scored | Synthetic) -> dict[str, Any]:
     return {"probs": data.probs} if method in _ON_PROBS else {"logits": data.logits}
 
 
-def _fitting(method: str, data: Scored) -> Call:
+def _fitting(method: str, data: Scored | Synthetic) -> Call:
     options = _scores(method, data) | _SHORTENED.get(method, {})
     return partial(calibrators.fit, method, labels=data.labels, **options)
 
 
 def _applying(method: str, data: Scored) -> Call:
-    fitted = _fitting(method, data)()
+    fitted = _fitting(method, _first_rows(data.arrays))()
     return partial(fitted.predict_proba, **_scores(method, data), dtype=data.dtype)
 
 
@@ -197,7 +202,9 @@ def cases(data: Scored, all_peers: bool = False) -> Iterator[Case]:
     for method in calibrators.NAMES:
         if method in _MATRIX_METHODS and data.classes * (data.classes + 1) > MAX_COEFFICIENTS:
             continue
-        if method in _SHORTENED and cells > _MOST_CELLS_IF_SHORTENED:
+        if method in _SHORTENED and (
+            cells > _MOST_CELLS_IF_SHORTENED or data.rows > _MOST_ROWS[method]
+        ):
             continue
         peers = {
             Rival(peer.name, peer.fitting): peer

@@ -22,7 +22,7 @@ if sys.argv[1].endswith(".csv"):
     probs, labels = table.filter(like="prob_").to_numpy(), table["label"].to_numpy()
 else:
     arrays = np.load(sys.argv[1])
-    probs, labels = arrays["probs"], arrays["label"].astype(int)
+    probs, labels = arrays["probs"], arrays["labels"]
 """
 _SCORE = """
 from sklearn import calibration, metrics

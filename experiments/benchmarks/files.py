@@ -203,11 +203,6 @@ def image_cases(photographs: Photographs) -> Iterator[Case]:
 
 def images() -> Iterator[Case]:
     """Folders of images. Larger ones are reduced to 128 x 128, by the peers too."""
-    # All are kept to the end: ext4 is very slow to create files among newly deleted ones.
-    folders = [
-        Photographs(200, (32, 32), ".png"),
-        Photographs(200, (640, 480)),
-        Photographs(20_000, (32, 32)),
-    ]
-    for photographs in folders:
-        yield from image_cases(photographs)
+    folders = (((32, 32), 200, ".png"), ((640, 480), 200, ".jpg"), ((32, 32), 20_000, ".jpg"))
+    for size, count, suffix in folders:
+        yield from image_cases(Photographs(count, size, suffix))

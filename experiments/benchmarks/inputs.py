@@ -90,7 +90,8 @@ class Scored(Input):
     @cached_property
     def predictions(self) -> Predictions:
         names, others = tuple(map(str, range(self.classes))), {"label": self.labels}
-        return Predictions({"probs": self.probs}, names, others=others, label_column="label")
+        scores = {"probs": self.probs}
+        return Predictions(scores, names, self.labels, others=others, label_column="label")
 
     @cached_property
     def file(self) -> Path:

@@ -7,6 +7,7 @@ it measured itself. A check of quality prints its own table and returns None.
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 
 import tyro
@@ -59,6 +60,7 @@ def run(part: str, args: Sequence[str], only: Sequence[str], peers: bool) -> lis
         items = tyro.cli(load(part), args=args, prog=f"python -m {__package__} {part}") or ()
         rows = []
         for item in filter(wanted, items):
-            rows.append(row := measure(item, peers) if isinstance(item, Case) else item)
+            with redirect_stdout(sys.stderr):  # some peers print their warnings
+                rows.append(row := measure(item, peers) if isinstance(item, Case) else item)
             print(f"{row.name}, {row.input}: {format_cell(row)}", file=sys.stderr)
         return rows
