@@ -15,7 +15,6 @@ from oko_jax.training import Config, Job, Trainer, choose_method, make_config
 from oko_jax.training.start import initial_state
 
 CLASSES = 10
-_KEY = np.array([0, 1], np.uint32)  # a key that belongs to no device
 
 
 class Check(NamedTuple):
@@ -62,7 +61,7 @@ def _losses(reference: bool) -> Any:
             lambda z: losses.focal(z, labels).mean(),
             lambda z: losses.oko_hard(z.reshape(-1, 3, CLASSES), labels[::3]).mean(),
             lambda z: losses.oko_soft(z.reshape(-1, 3, CLASSES), labels.reshape(-1, 3)).mean(),
-            lambda z: losses.oko_in_batch(jax.random.wrap_key_data(_KEY), z, labels),
+            lambda z: losses.oko_in_batch(jax.random.key(1), z, labels),
         ]
         return [jax.value_and_grad(function)(logits) for function in functions]
 
@@ -76,7 +75,7 @@ def _strong_views(reference: bool) -> Any:
 
     @jax.jit
     def strengthen(images: jax.Array) -> jax.Array:
-        weak_key, strong_key = jax.random.split(_KEY)
+        weak_key, strong_key = jax.random.split(jax.random.key(1))
         weak = config.augmentation(weak_key, images)
         return config.views.strengthen(config.views.draw(strong_key, weak), weak)
 

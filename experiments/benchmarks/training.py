@@ -24,13 +24,16 @@ _BATCHES = (_POOL, 192, 512)
 _TURNS = 5
 
 
-def main(dataset: str = "mnist", runs: int = 5, peer_runs: int = 5) -> Iterator[Row]:
+def main(
+    dataset: str = "mnist", runs: int = 5, torch_runs: int = 5, flax_runs: int = 5
+) -> Iterator[Row]:
     """Time the network's gradient, then single steps, then whole runs.
 
     Args:
         dataset: MNIST, by its TFDS name or as a file.
         runs: how many seeds pooled OKO trains, or 0 for no whole runs.
-        peer_runs: how many of them each peer trains.
+        torch_runs: how many of them PyTorch trains.
+        flax_runs: how many of them plain Flax trains.
     """
     backend.keep_freed_memory()  # it speeds the peers up too
     print(f"backend: {backend.describe()}\n")
@@ -47,7 +50,7 @@ def main(dataset: str = "mnist", runs: int = 5, peer_runs: int = 5) -> Iterator[
     if runs:
         header = ["Training", "Runs", "First run", "Each run", "Accuracy"]
         jobs = [job(seed) for seed in range(runs)]
-        print_markdown(header, _whole_runs(config, jobs, jobs[:peer_runs], test))
+        print_markdown(header, _whole_runs(config, jobs, test, torch_runs, flax_runs))
 
 
 def _gradient(batch: data.Examples) -> Row:
@@ -105,7 +108,7 @@ def _take_turns(contenders: Sequence[Callable[[], Any]], calls: int) -> np.ndarr
 
 
 def _whole_runs(
-    config: Config, jobs: list[Job], peer_jobs: list[Job], test: data.Examples
+    config: Config, jobs: list[Job], test: data.Examples, torch_runs: int, flax_runs: int
 ) -> Iterator[list[Any]]:
     def accuracy(predict: peers.Predict) -> float:
         return float(np.mean(predict(test.inputs).argmax(axis=1) == test.labels))
@@ -118,12 +121,12 @@ def _whole_runs(
     alone = trainer.fit(jobs[0].inputs, jobs[0].labels)[1]
     trained = [run.result() for run in trainer.fit_many(jobs)]
     yield line("`oko-pooled`", alone, [(seconds, accuracy(m.logits)) for m, seconds in trained])
-    for name, make_peer in {
-        "plain jitted Flax": peers.plain_flax,
-        "PyTorch": peers.pytorch,
-    }.items():
+    for name, make_peer, count in (
+        ("PyTorch", peers.pytorch, torch_runs),
+        ("plain jitted Flax", peers.plain_flax, flax_runs),
+    ):
         train, results = make_peer(config), []
-        for job in peer_jobs:
+        for job in jobs[:count]:
             start = time.perf_counter()
             predict = train(job.inputs, job.labels, job.seed)
             results.append((time.perf_counter() - start, accuracy(predict)))
