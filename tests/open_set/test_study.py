@@ -14,6 +14,7 @@ from oko_jax.training import Task, choose_method
 from oko_jax.training.runs import load_run
 
 SMALL = ["--model", "linear", "--steps", "100", "--epochs", "2", "--learning-rate", "0.2"]
+SMALL += ["--weight-decay", "0.05"]  # at that rate, the recipe's would leave nothing confident
 
 
 @pytest.fixture(scope="module")
