@@ -23,6 +23,7 @@ _NEIGHBOURS, _FOLDS = 10, 10
 _SHORTEST_WALK, _LONGEST_WALK, _ANCHORS_A_STEP = 3, 15, 50
 _MOST_COPIES = 3  # more would be one another's only neighbours
 _REWEIGHINGS = 3
+_SWAMPED, _HEAVIEST_SWAMPED = 5, 50  # how much thinner its labels lie, and their most weight
 _NO_REACH = 1e-6
 # Labelled and unlabelled inputs in the graph, at most, so that time is linear in the data.
 _MOST_LABELLED, _MOST_UNLABELLED = 5000, 10_000
@@ -107,14 +108,18 @@ def _reach(nearest: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndar
         near, hidden = links[own] @ reach, np.bincount(folds)[folds] / len(own)
         return reach.sum(axis=1), (near.sum(axis=1) - near[own, folds]) / (1 - hidden)
 
+    def by_class(values: np.ndarray, quantile: float) -> np.ndarray:
+        return np.array([np.quantile(values[labels == c], quantile) for c in range(len(counts))])
+
     # A class with few labels would be flagged whole, so they weigh more until it looks as known as
-    # the rest, but never more in all than the largest class's.
+    # the rest, but no more in all than the largest class's, unless it also swamps the pool.
     weights, heaviest = np.ones(len(counts)), counts.max() // counts
     reach, held_out = walk(weights)
-    usual = np.median(held_out)
+    usual, medians = np.median(held_out), by_class(held_out, 0.5)
+    swamping = _SWAMPED * medians < np.quantile(medians, 0.75)
+    heaviest = np.where(swamping, np.maximum(heaviest, _HEAVIEST_SWAMPED), heaviest)
     for _ in range(_REWEIGHINGS if heaviest.max() > 1 else 0):
-        low = np.array([np.quantile(held_out[labels == c], 0.25) for c in range(len(counts))])
-        weights = (weights * usual / (low + _NO_REACH)).clip(1, heaviest)
+        weights = (weights * usual / (by_class(held_out, 0.25) + _NO_REACH)).clip(1, heaviest)
         reach, held_out = walk(weights)
     return reach, held_out
 

@@ -98,6 +98,14 @@ def test_a_class_with_few_labels_is_not_taken_for_an_unknown_one(few):
     assert flags[labels == 2].mean() < 0.25 and flags[labels == 3].mean() > 0.97
 
 
+def test_a_class_that_swamps_the_pool_is_not_taken_for_an_unknown_one():
+    (x, y), (pool, kinds), (new, truth) = blobs(70, 7, 0), blobs(16_000, 8, 10), blobs(1600, 8, 2)
+    common = (kinds == 0) | (np.arange(len(pool)) < 800)
+    scores, threshold = fitted(Job(x, y, unlabelled=pool[common]))
+    flagged = scores(new) > threshold
+    assert flagged[truth == 0].mean() < 0.2 and flagged[truth == 7].mean() > 0.9
+
+
 def test_a_pool_of_many_identical_rows_still_shows_its_unknown_class():
     def answers(count, classes, seed):
         rng, labels = np.random.default_rng(seed), np.arange(count) % classes
