@@ -10,7 +10,7 @@ import numpy as np
 from oko_jax import data, limits, storage
 from oko_jax.classifier.calibration import fit_calibration
 from oko_jax.classifier.design import Design
-from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member, Pool
+from oko_jax.classifier.ensemble import Ensemble, Member, OutOfFold, PoolSummary
 from oko_jax.classifier.members import Folds
 from oko_jax.data import Dataset, Examples, InputForm
 from oko_jax.errors import require
@@ -73,7 +73,7 @@ def cross_fit(
         counts=counts,
         members=members,
         calibration=fit_calibration(logits, labels, counts),
-        held_out=HeldOut(rows, probs, labels, units[rows]),
+        held_out=OutOfFold(rows, probs, labels, units[rows]),
         pool=_describe_pool(pool, examples, folds, members) if pool else None,
     )
     if pool:
@@ -100,13 +100,15 @@ def _without_labelled(unlabelled: Any, labelled: Examples) -> Examples:
 
 def _describe_pool(
     pool: Examples, examples: Examples, folds: np.ndarray, members: list[Member]
-) -> Pool:
+) -> PoolSummary:
     """Each network scores its own held-out rows, and a part of the pool."""
     rows = np.random.default_rng(0).permutation(len(pool))[:_POOL_ROWS_SCORED]
     parts = np.array_split(rows, len(members))
     flagged = [m.flags(pool.take(p).inputs) for m, p in zip(members, parts, strict=True) if len(p)]
     alarms = [m.flags(examples.take(folds == fold).inputs) for fold, m in enumerate(members)]
-    return Pool(len(pool), *(float(np.concatenate(flags).mean()) for flags in (flagged, alarms)))
+    return PoolSummary(
+        len(pool), *(float(np.concatenate(flags).mean()) for flags in (flagged, alarms))
+    )
 
 
 def _default_folds(

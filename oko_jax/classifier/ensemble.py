@@ -10,12 +10,12 @@ from oko_jax import calibrators
 from oko_jax.classifier.calibration import Calibration
 from oko_jax.classifier.design import Design
 from oko_jax.data import InputForm, TableEncoder
-from oko_jax.data.labels import some
 from oko_jax.data.table_encoder import unseen_categories
 from oko_jax.errors import InputError
 from oko_jax.open_set import Detector
 from oko_jax.training import Method, Trainer
 from oko_jax.training.model import Model, evaluate
+from oko_jax.wording import some
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Member:
         return self.table_encoder.transform(inputs) if self.table_encoder else inputs
 
 
-class Pool(NamedTuple):
+class PoolSummary(NamedTuple):
     """The unlabelled data that a model learnt from."""
 
     size: int
@@ -67,7 +67,7 @@ class Unknown(NamedTuple):
     flagged: np.ndarray  # [N] bool
 
 
-class HeldOut(NamedTuple):
+class OutOfFold(NamedTuple):
     """Training rows as predicted by a network, and a calibration, that never saw them."""
 
     rows: np.ndarray  # positions in the training data
@@ -84,8 +84,8 @@ class Ensemble:
     counts: np.ndarray  # training examples of each class
     members: list[Member]
     calibration: Calibration
-    held_out: HeldOut
-    pool: Pool | None = None
+    held_out: OutOfFold
+    pool: PoolSummary | None = None
     _columns_warned_of: set[str] = field(default_factory=set, init=False, repr=False)
 
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:

@@ -9,10 +9,11 @@ from scipy import sparse
 from oko_jax import data, limits
 from oko_jax.data import Dataset, Examples, InputForm
 from oko_jax.data.columns import feature_columns, training_columns
-from oko_jax.data.images import resize_images
-from oko_jax.data.labels import as_text, some
+from oko_jax.data.labels import as_text
 from oko_jax.data.parts import group_names
+from oko_jax.data.sources import training_array
 from oko_jax.errors import InputError
+from oko_jax.wording import some
 
 
 def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, np.ndarray]:
@@ -34,10 +35,7 @@ def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, n
     if isinstance(inputs, pd.DataFrame):
         inputs = feature_columns(inputs, labels)
     else:
-        pixel_range = data.find_pixel_range(inputs, origin="X")
-        inputs = data.prepare_array(inputs, pixel_range, origin="X")
-        if inputs.ndim == 4 and max(inputs.shape[1:3]) > image_side:
-            inputs = resize_images(inputs, (image_side, image_side, inputs.shape[3]), "X")
+        inputs, pixel_range = training_array(inputs, image_side, "X")
     if groups is not None and np.ndim(groups) == 1:
         groups = group_names("" if pd.isna(group) else str(group) for group in groups)
     examples = Examples(inputs, labels.astype(np.int32), groups)

@@ -9,7 +9,7 @@ import numpy as np
 from oko_jax import storage
 from oko_jax.classifier.calibration import Calibration
 from oko_jax.classifier.design import ALL_METHODS, Design
-from oko_jax.classifier.ensemble import Ensemble, HeldOut, Member, Pool
+from oko_jax.classifier.ensemble import Ensemble, Member, OutOfFold, PoolSummary
 from oko_jax.data import InputForm, TableEncoder
 from oko_jax.errors import InputError
 from oko_jax.models.pretrained import Backbone
@@ -114,6 +114,6 @@ def _rebuild(
         counts=arrays["counts"],
         members=members,
         calibration=Calibration(fields["temperature"], np.asarray(arrays["bias"])),
-        held_out=HeldOut(**arrays["held_out"]),
-        pool=Pool(**fields["pool"]) if fields.get("pool") else None,
+        held_out=OutOfFold(**arrays["held_out"]),
+        pool=PoolSummary(**fields["pool"]) if fields.get("pool") else None,
     )
