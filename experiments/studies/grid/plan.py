@@ -21,7 +21,7 @@ from oko_jax.training.settings import check_known
 
 
 @dataclass(frozen=True)
-class Source:
+class SplitData:
     """A data set, split once for the whole study."""
 
     location: str
@@ -43,9 +43,9 @@ def encoded(*parts: Examples) -> list[Examples]:
 
 
 @dataclass(frozen=True)
-class Run(ABC):
+class PlannedRun(ABC):
     cell: Any  # a named tuple that starts with `dataset` and `method`, and ends with `seed`
-    source: Source
+    source: SplitData
     class_names: tuple[str, ...]
     rows: np.ndarray  # the labelled examples to train on
     method: MethodChoice
@@ -123,7 +123,7 @@ class Study(ABC):
     def cells(self) -> Iterator[Any]: ...
 
     @abstractmethod
-    def run(self, cell: Any) -> Run: ...
+    def run(self, cell: Any) -> PlannedRun: ...
 
     @abstractmethod
     def report(self, folders: list[Path], out: Path, command: Mapping[str, Any]) -> None:
@@ -132,11 +132,11 @@ class Study(ABC):
     def choose(self, spec: str, defaults: Mapping[str, Any] | None = None) -> MethodChoice:
         return choose_method(spec, {**(defaults or {}), **self.overrides}, self.methods)
 
-    def _load(self, name: str) -> Source:
+    def _load(self, name: str) -> SplitData:
         reading = {key: getattr(self.options, key) for key in ("image_size", "label", "group")}
         dataset = data.load_dataset(name, **reading)
         location = str(Path(name).resolve()) if Path(name).exists() else name
-        return Source(location, reading, dataset.class_names, self.split(dataset))
+        return SplitData(location, reading, dataset.class_names, self.split(dataset))
 
 
 def _label(name: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from experiments.studies.grid.plan import Run, Study
+from experiments.studies.grid.plan import PlannedRun, Study
 from oko_jax import csv_files, storage
 from oko_jax.errors import DivergenceError, InputError
 from oko_jax.training import Job, Trainer, backend, runs
@@ -58,14 +58,14 @@ def _default_folder(study: Study) -> Path:
     return Path("results") / re.sub(r"[^\w.-]", "-", words.replace("-quick", "", 1))
 
 
-def _by_recipe(some: list[Run]) -> dict[str, list[Run]]:
+def _by_recipe(some: list[PlannedRun]) -> dict[str, list[PlannedRun]]:
     groups = defaultdict(list)
     for run in some:
         groups[run.recipe_key].append(run)
     return groups
 
 
-def _make_trainers(asked: list[Run], together: int | None) -> dict[str, Trainer]:
+def _make_trainers(asked: list[PlannedRun], together: int | None) -> dict[str, Trainer]:
     """One for each group of runs that can share a compilation. Bad settings fail here, early."""
     return {
         key: Trainer(
@@ -95,11 +95,15 @@ def _claim(out: Path, study: Study) -> AbstractContextManager[None]:
 
 
 def _train(
-    pending: list[Run], trainers: dict[str, Trainer], out: Path, study: Study, progress: Progress
-) -> Iterator[tuple[Run, str | DivergenceError]]:
+    pending: list[PlannedRun],
+    trainers: dict[str, Trainer],
+    out: Path,
+    study: Study,
+    progress: Progress,
+) -> Iterator[tuple[PlannedRun, str | DivergenceError]]:
     """Goes on after a run diverges, since one must not cost a long study its night."""
 
-    def job(run: Run) -> Job:
+    def job(run: PlannedRun) -> Job:
         folder = out / "runs" / run.name
         return replace(
             run.prepare(folder),
@@ -126,7 +130,7 @@ def _train(
             progress.finish(run.title)
 
 
-def _report(study: Study, asked: list[Run], out: Path) -> None:
+def _report(study: Study, asked: list[PlannedRun], out: Path) -> None:
     finished, outdated = _finished_runs(study, asked, out)
     if outdated:
         print(f"left out: {len(outdated)} earlier runs with other data, settings or code")
@@ -154,7 +158,7 @@ def _listed_runs(path: Path) -> set[str]:
     return set(csv_files.open_csv(path, expected=("run",)).read().text("run"))
 
 
-def _finished_runs(study: Study, asked: list[Run], out: Path) -> tuple[list[str], set[str]]:
+def _finished_runs(study: Study, asked: list[PlannedRun], out: Path) -> tuple[list[str], set[str]]:
     """The runs that this command's options would train the same way today, and all the others."""
     records = {path.name: runs.read_record(path) for path in sorted((out / "runs").iterdir())}
     current = [run.name for run in asked if records.get(run.name)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.studies.grid.plan import Run, Study, encoded
+from experiments.studies.grid.plan import PlannedRun, Study, encoded
 from experiments.studies.oko.cell import Cell
 from experiments.studies.oko.options import Options
 from experiments.studies.oko.presets import PAPER_SIZES
@@ -20,7 +20,7 @@ from oko_jax.training.recipes import recognise
 
 
 @dataclass(frozen=True)
-class OkoRun(Run):
+class OkoRun(PlannedRun):
     head_classes: tuple[int, ...]
 
     @property
@@ -58,7 +58,7 @@ class OkoStudy(Study):
             points = itertools.product(grid.methods, sizes, grid.distributions, grid.seeds)
             yield from (Cell(dataset, *point) for point in points)
 
-    def run(self, cell: Cell) -> Run:
+    def run(self, cell: Cell) -> PlannedRun:
         source, method = self.sources[cell.dataset], self.choose(cell.method)
         pool, names = source.parts[0], source.class_names
         subset = data.draw_subset(

@@ -41,7 +41,9 @@ def score(folder: Path, bins: int) -> Scored:
 
 def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     with warnings.catch_warnings(action="ignore"):  # a poor run shows in its temperature
-        return calibrators.fit("ts", labels=labels, logits=logits).temperature
+        temperature = calibrators.fit("ts", labels=labels, logits=logits).temperature
+    assert temperature is not None
+    return temperature
 
 
 def _if_any(rows: np.ndarray, metric: Any, scores: np.ndarray, labels: Any, *options: Any) -> float:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.studies.grid.plan import Run
+from experiments.studies.grid.plan import PlannedRun
 from oko_jax import storage
 from oko_jax.open_set.method import CONFIDENT
 from oko_jax.training import Pause, backend
@@ -24,7 +24,7 @@ _ROWS = 2000  # of the shuffled pool
 _FILE = "curves.json"
 
 
-def recorder(folder: Path, run: Run, labels: np.ndarray) -> Callable[[Pause], None]:
+def recorder(folder: Path, run: PlannedRun, labels: np.ndarray) -> Callable[[Pause], None]:
     """`labels` are the pool's, with -1 for an unseen class."""
     labels, seen = labels[:_ROWS], labels[:_ROWS] >= 0
     method = run.method.build(run.config, len(run.class_names))

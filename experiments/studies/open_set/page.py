@@ -10,8 +10,8 @@ from experiments.studies.grid import summary
 from experiments.studies.grid.scores import Scored
 from experiments.studies.grid.summary import Column
 from experiments.studies.open_set import curves
+from experiments.studies.open_set import figures as draw
 from oko_jax import open_set
-from oko_jax.report import open_set_study as draw
 from oko_jax.report.page import Page
 from oko_jax.report.style import panels, series_style, shared_legend
 from oko_jax.report.tables import Table, print_table, shorten

@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from experiments.studies.grid.plan import Run, Source, Study, encoded
+from experiments.studies.grid.plan import PlannedRun, SplitData, Study, encoded
 from experiments.studies.open_set import curves
+from experiments.studies.open_set.cell import Cell
 from experiments.studies.open_set.options import Options
 from experiments.studies.open_set.presets import MODERN_SIZES, PAPER_SIZES, Sizes
 from oko_jax import data, open_set, storage
@@ -21,20 +22,8 @@ from oko_jax.training import Job, Method, Model
 from oko_jax.training.recipes import recognise
 
 
-class Cell(NamedTuple):
-    """A point of the grid."""
-
-    dataset: str
-    method: str
-    labels_per_class: int
-    validation_per_class: int
-    mismatch: float
-    budget: str
-    seed: int
-
-
 @dataclass(frozen=True)
-class OpenSetRun(Run):
+class OpenSetRun(PlannedRun):
     seen: np.ndarray  # the classes with labels
     validation: np.ndarray  # rows that are held out
     pool: np.ndarray
@@ -61,7 +50,7 @@ class OpenSetRun(Run):
     def finish(self, folder: Path, job: Job, method: Method, model: Model) -> dict[str, Examples]:
         _, test, *held = self._examples(self.source.parts[1], self.validation)
         detector = open_set.fit_detector(method, model, job)
-        arrays = {"unknown": test.labels < 0, "chosen": detector.score}
+        arrays: dict[str, Any] = {"unknown": test.labels < 0, "chosen": detector.score}
         for score in open_set.SCORES:
             own = score == detector.score
             other = detector if own else open_set.fit_detector(method, model, job, score)
@@ -102,7 +91,7 @@ class OpenSetStudy(Study):
             )
             yield from (Cell(dataset, *point) for point in points)
 
-    def run(self, cell: Cell) -> Run:
+    def run(self, cell: Cell) -> PlannedRun:
         source, recipe = self.sources[cell.dataset], self.grid.recipe
         seen, (rows, validation, pool) = self._draw(source, cell)
         inputs = source.parts[0].inputs
@@ -140,7 +129,7 @@ class OpenSetStudy(Study):
         published = PAPER_SIZES if self.grid.recipe == "paper" else {}
         return published.get(recognise(dataset) or "", MODERN_SIZES)
 
-    def _draw(self, source: Source, cell: Cell) -> tuple[np.ndarray, OpenSplit]:
+    def _draw(self, source: SplitData, cell: Cell) -> tuple[np.ndarray, OpenSplit]:
         seen = choose_seen(source.class_names, self.options.seen)
         train, test = source.parts
         is_seen = np.isin(test.labels, seen)

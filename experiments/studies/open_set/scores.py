@@ -7,7 +7,7 @@ import numpy as np
 from experiments.studies.grid import scores
 from experiments.studies.grid.scores import Scored
 from experiments.studies.open_set import curves
-from experiments.studies.open_set.plan import Cell
+from experiments.studies.open_set.cell import Cell
 from oko_jax import metrics, open_set, storage
 from oko_jax.classifier.calibration import fit_calibration
 

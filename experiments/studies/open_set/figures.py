@@ -1,4 +1,4 @@
-"""The figures of the `open-set` study. Each draws on one axis; `style` is as for `ax.plot`."""
+"""The study's figures. Each draws on one axis; `style` is as for `ax.plot`."""
 
 from collections.abc import Mapping
 from typing import Any
