@@ -13,7 +13,7 @@ from oko_jax.data import InputForm, TableEncoder
 from oko_jax.data.table_encoder import unseen_categories
 from oko_jax.errors import InputError
 from oko_jax.open_set import Detector
-from oko_jax.training import Method, Trainer
+from oko_jax.training import Trainer
 from oko_jax.training.model import Model, evaluate
 from oko_jax.wording import some
 
@@ -21,7 +21,6 @@ from oko_jax.wording import some
 @dataclass(frozen=True, eq=False)
 class Member:
     model: Model
-    method: Method
     table_encoder: TableEncoder | None
     detector: Detector | None  # if it was trained with unlabelled data
 
@@ -34,8 +33,10 @@ class Member:
         table_encoder: TableEncoder | None,
         detector_arrays: dict[str, np.ndarray] | None,
     ) -> "Member":
-        detector = Detector.from_arrays(detector_arrays) if detector_arrays else None
-        return cls(trainer.model(variables, input_shape), trainer.method, table_encoder, detector)
+        detector = (
+            Detector.from_arrays(detector_arrays, trainer.method) if detector_arrays else None
+        )
+        return cls(trainer.model(variables, input_shape), table_encoder, detector)
 
     def logits(self, inputs: Any) -> np.ndarray:
         return self.model.logits(self._encoded(inputs))
@@ -44,7 +45,7 @@ class Member:
         """Unknown-class scores, and the threshold above which they are flagged."""
         if self.detector is None:
             raise InputError("only a model that was trained with unlabelled data flags unknowns")
-        scores = self.detector.scores(self.method, self.model, self._encoded(inputs))
+        scores = self.detector.scores(self.model, self._encoded(inputs))
         return scores, self.detector.threshold
 
     def flags(self, inputs: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import jax
@@ -28,26 +28,25 @@ class Detector:
     score: Score
     threshold: float
     arrays: dict[str, np.ndarray]
+    own: Callable[[Any], jax.Array] | None  # the method's score; code, so it is never saved
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"score": np.array(self.score), "threshold": np.array(self.threshold), **self.arrays}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Detector":
+    def from_arrays(cls, arrays: Mapping[str, Any], method: Method) -> "Detector":
         rest = dict(arrays)
-        return cls(rest.pop("score").item(), rest.pop("threshold").item(), rest)
+        return cls(rest.pop("score").item(), rest.pop("threshold").item(), rest, _own(method))
 
-    def scores(self, method: Method, model: Model, inputs: np.ndarray) -> np.ndarray:
+    def scores(self, model: Model, inputs: np.ndarray) -> np.ndarray:
         if self.score == "neighbours":
             return Neighbourhood(**self.arrays).unknown(model, inputs)
         if self.score == "distance":
             features, known = _unit_features(model, inputs), self.arrays["features"].T
             blocks = np.array_split(features, -(-len(features) // _BLOCK))
             return (1 - np.concatenate([(b @ known).max(axis=1) for b in blocks]).clip(max=1)) / 2
-        own = getattr(method, "unknown", None)
-        return model.read(inputs, _reader(self.score == "energy", own, method.predict)).astype(
-            float
-        )
+        reader = _reader(self.score == "energy", self.own, model.predict)
+        return model.read(inputs, reader).astype(float)
 
 
 def fit_detector(method: Method, model: Model, job: Job, score: Score | None = None) -> Detector:
@@ -55,7 +54,7 @@ def fit_detector(method: Method, model: Model, job: Job, score: Score | None = N
     score = score or getattr(method, "score", "own")
     require(score in SCORES, f"the score is one of {', '.join(SCORES)}, not {score!r}")
     if score == "neighbours":
-        return Detector(score, 0.5, graph_of(model, job).neighbourhood._asdict())
+        return Detector(score, 0.5, graph_of(model, job).neighbourhood._asdict(), None)
 
     def some_of(inputs: np.ndarray, most: int = _MOST_EXAMPLES) -> np.ndarray:
         return inputs[np.random.default_rng(job.seed).permutation(len(inputs))[:most]]
@@ -63,11 +62,16 @@ def fit_detector(method: Method, model: Model, job: Job, score: Score | None = N
     arrays = {"features": _unit_features(model, some_of(job.inputs))} if score == "distance" else {}
     own: Threshold = getattr(method, "threshold", 1 - CONFIDENT)
     rules: dict[str, Threshold] = {"own": own, "energy": "log-otsu", "distance": "otsu"}
+    detector = Detector(score, 0, arrays, _own(method))
     if not isinstance(rule := rules[score], str):
-        return Detector(score, rule, arrays)
-    scores = Detector(score, 0, arrays).scores(method, model, some_of(job.pool, _THRESHOLD_ROWS))
+        return replace(detector, threshold=rule)
+    scores = detector.scores(model, some_of(job.pool, _THRESHOLD_ROWS))
     threshold = otsu(scores) if rule == "otsu" else np.exp(otsu(np.log(scores.clip(min=1e-38))))
-    return Detector(score, float(threshold), arrays)
+    return replace(detector, threshold=float(threshold))
+
+
+def _own(method: Method) -> Callable[[Any], jax.Array] | None:
+    return getattr(method, "unknown", None)
 
 
 def otsu(values: np.ndarray) -> float:

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from oko_jax import OkoClassifier, metrics
-from oko_jax.classifier import crossfit
 from oko_jax.classifier.calibration import fit_calibration
 from oko_jax.errors import InputError
 from oko_jax.training import Trainer
@@ -163,8 +162,8 @@ def test_a_stopped_fit_takes_up_only_its_own_work(tmp_path, monkeypatch):
     dataset, other = (to_dataset(*overlapping_classes(90, s), None, 64)[0] for s in (7, 8))
     whole = OkoClassifier(**QUICK).fit_dataset(dataset, tmp_path)
     next(tmp_path.glob("*/fold-2.npz")).unlink()
-    calls, fit = [], Trainer.fit
-    monkeypatch.setattr(crossfit.Trainer, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k))
+    calls, check = [], Trainer.check
+    monkeypatch.setattr(Trainer, "check", lambda *args: calls.append(1) or check(*args))
     resumed = OkoClassifier(**QUICK).fit_dataset(dataset, tmp_path)
     assert len(calls) == 1
     assert_array_equal(resumed.ensemble_.held_out.probs, whole.ensemble_.held_out.probs)

@@ -117,7 +117,7 @@ def test_a_stopped_overwrite_keeps_the_old_model_and_the_users_files(
     assert before == {path: path.read_bytes() for path in before}
 
     monkeypatch.setattr(train, "model_page", lambda *_: Page("blank"))
-    monkeypatch.setattr(Trainer, "fit", stop)  # both networks were kept
+    monkeypatch.setattr(Trainer, "check", stop)  # both networks were kept
     oko(*command, *QUICK)
     assert notes.exists() and not (out / "test.csv").exists()
 

@@ -35,7 +35,7 @@ def linear_model(width=WIDTH):
 def fitted(job, score=None):
     model = linear_model(job.inputs.shape[1])
     detector = open_set.fit_detector(TRAINER.method, model, job, score)
-    return lambda inputs: detector.scores(TRAINER.method, model, inputs), detector.threshold
+    return lambda inputs: detector.scores(model, inputs), detector.threshold
 
 
 def remembered(job, epoch=1, **changes):

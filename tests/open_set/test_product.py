@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,7 +68,7 @@ def test_other_methods_take_a_pool_and_are_saved_with_their_detector(method, tmp
     fitted = quick(method).fit(train.drop(columns="label").to_numpy(), train.label, unlabelled=pool)
     fitted.save(tmp_path)
     scores = OkoClassifier.load(tmp_path).predict_unknown(pool).score
-    assert_allclose(scores, fitted.predict_unknown(pool).score)
+    assert_allclose(scores, pickle.loads(pickle.dumps(fitted)).predict_unknown(pool).score)
     assert metrics.auroc(scores, (np.arange(300) % 3 == 2).astype(int)) > 0.7
 
 

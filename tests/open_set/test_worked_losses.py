@@ -528,7 +528,7 @@ def test_predictions_and_flags_with_thresholds_from_the_pool(name):
     trainer, _ = build(name)
     model, expected = trainer.model(variables(name), (WIDTH,)), outputs(name, HELD.inputs)
     detector = open_set.fit_detector(trainer.method, model, JOB)
-    flags = detector.scores(trainer.method, model, HELD.inputs) > detector.threshold
+    flags = detector.scores(model, HELD.inputs) > detector.threshold
     assert_array_equal(flags, FLAGS[name](expected))
     assert 0 < flags.mean() < 1
     assert_allclose(softmax(model.logits(HELD.inputs), axis=1), expected.ps, atol=1e-5)

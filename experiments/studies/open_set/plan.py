@@ -54,7 +54,7 @@ class OpenSetRun(PlannedRun):
         for score in open_set.SCORES:
             own = score == detector.score
             other = detector if own else open_set.fit_detector(method, model, job, score)
-            arrays[score] = other.scores(method, model, test.inputs)
+            arrays[score] = other.scores(model, test.inputs)
         arrays["flagged"] = arrays[detector.score] > detector.threshold
         storage.write_npz(folder / "detection.npz", arrays)
         examples = test.take(test.labels >= 0), *held
