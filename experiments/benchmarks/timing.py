@@ -65,7 +65,7 @@ def time_cold(call: Call) -> tuple[Timing, float]:
 def run_python(code: str, *args: object, folder: Path) -> Finished:
     """Run code in a new process, which has `folder` to work in and for its compilation cache."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
-    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"  # as the commands set it
+    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"  # as the commands set it
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-c", _REPORT_PEAK * _STATUS.exists() + code, *map(str, args)]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

@@ -27,6 +27,7 @@ _FILES_PER_TASK = 256
 # Threads that decode smaller files only wait for each other's turn at the interpreter.
 _BYTES_FOR_THREADS = 8_000
 _FILES_FOR_PROCESSES = 10_000  # from about here they repay their start
+_IDLE_SECONDS = 5
 
 
 def decode_training_images(
@@ -77,7 +78,9 @@ def _decode_all(files: Sequence[ImageFile], size: Shape, keep_small: bool) -> de
     if len(files) >= _FILES_FOR_PROCESSES:
         from joblib import Parallel, delayed
 
-        batches = Parallel(n_jobs=-1, prefer="processes")(map(delayed(decode), tasks))
+        # A caller that is itself a worker of `multiprocessing` cannot exit until these have.
+        processes = Parallel(n_jobs=-1, prefer="processes", idle_worker_timeout=_IDLE_SECONDS)
+        batches = processes(map(delayed(decode), tasks))
     elif sum(_bytes_in(task[0]) for task in tasks) >= _BYTES_FOR_THREADS * len(tasks):
         batches = arrays.in_threads(decode, tasks)
     else:
