@@ -77,7 +77,8 @@ def measure(case: Case, peers: bool = True) -> Row:
     if warm < _REMATCH_BELOW:
         warm = min(warm, timing.time_call(ours, _REPEAT_SECONDS).seconds)
     row = Row(case.name, str(case.input), warm, first.seconds, peak)
-    timings, notes = {}, []
+    timings: dict[Rival, Timing] = {}
+    notes = []
     for rival in sorted(case.rivals, key=lambda rival: not rival.is_peer):
         if (rival.is_peer and not peers) or (timings and not rival.is_peer):
             continue

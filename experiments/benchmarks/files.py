@@ -187,10 +187,11 @@ _IMAGE_LOOPS = [
 
 
 def _decoding(photographs: Photographs) -> Call:
-    def decode(content: bytes) -> None:
+    def decode(content: bytes) -> int:
         image = Image.open(io.BytesIO(content))
         image.draft("RGB", (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE))
         image.load()
+        return image.width
 
     contents = [file.read_bytes() for file in photographs.file.glob("*/*")]
     return lambda: [decode(content) for content in contents]

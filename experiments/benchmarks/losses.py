@@ -43,8 +43,8 @@ class Batch:
         logits = rng.standard_normal((self.rows, self.classes), np.float32)
         index = jax.jit(sampling.index_classes, static_argnums=1)(labels, self.classes)
         probs = rng.dirichlet(np.ones(self.classes), self.rows).astype(np.float32)
-        batch = logits, probs, probs[:, 0], labels[: self.rows]
-        return jax.device_put(Arrays(jax.random.key(0), *batch, labels, index))
+        on_device = jax.device_put((logits, probs, probs[:, 0], labels[: self.rows], labels))
+        return Arrays._make((jax.random.key(0), *on_device, index))
 
 
 def _jitted(function: Callable[[Arrays], Any]) -> Prepare:

@@ -149,8 +149,8 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
 
 
 def _warn_of_absent_classes(sample: Sample, names: Sequence[str] | None) -> None:
-    absent = np.flatnonzero(np.bincount(sample.labels, minlength=sample.classes) == 0)
-    if absent.size:
+    absent = np.flatnonzero(np.bincount(sample.labels, minlength=sample.classes) == 0).tolist()
+    if absent:
         shown = listed((str(k) if names is None else names[k] for k in absent), _MOST_NAMES_SHOWN)
         warnings.warn(
             f"no calibration row has class {shown}; the calibrated "
