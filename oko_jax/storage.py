@@ -95,6 +95,7 @@ def read_npz(path: PathLike) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                assert archive.zip is not None
                 size = sum(member.file_size for member in archive.zip.infolist())
                 limits.check_loading(path, size, "use fewer rows")
                 for name in archive.files:

@@ -54,9 +54,10 @@ def split_open_set(
     is_seen = np.isin(np.arange(len(class_names)), seen)
     counts, held = np.bincount(labels, minlength=len(is_seen)), is_seen * (labelled + validation)
     left, kinds = counts - held, (is_seen.sum(), (~is_seen).sum())
+    poorest = int(left.argmin())
     require(
         left.min() >= 0,
-        f"class {class_names[left.argmin()]} has {counts[left.argmin()]:,} examples: too few to "
+        f"class {class_names[poorest]} has {counts[poorest]:,} examples: too few to "
         f"train on {labelled:,} and hold out {validation:,}",
     )
 
@@ -68,7 +69,7 @@ def split_open_set(
         sizes = (size for size in range(_USUAL_POOL, 0, -1) if (quotas(size) <= left).all())
         pool_size = max(next(sizes, 0), 2 * len(is_seen))
     wanted, scarcest = quotas(pool_size), (left - quotas(pool_size)).argmin()
-    require(pool_size > 0 and wanted.any(), f"a pool of {pool_size} would be empty")
+    require(pool_size > 0 and bool(wanted.any()), f"a pool of {pool_size} would be empty")
     require(
         wanted[scarcest] <= left[scarcest],
         f"a pool of {pool_size:,} at a mismatch of {mismatch:g} needs {wanted[scarcest]:,} inputs "
