@@ -129,7 +129,7 @@ def choose_design(
 
     config = make_config("modern", inputs, dataset.num_classes, size, dataset.name)
     if model == "linear" and len(shape) == 1:  # the MLP's weight decay would flatten it
-        config = config.override(weight_decay=features_config(*shape, size, model).weight_decay)
+        config = config.override(weight_decay=features_config(shape[0], size, model).weight_decay)
     if model != "auto":
         config = config.override(model=model, batch_norm=model.startswith("resnet"))
     return Design(method, *finished(config), None if encoder is None else frozen(encoder))
