@@ -95,13 +95,13 @@ def test_input_past_a_limit_is_refused_before_it_is_read(capped, line):
 
 
 def test_running_out_of_memory_in_training_is_a_plain_error(capped):
-    assert capped[1][EXHAUSTING].startswith("error: out of memory")
+    assert capped[1][EXHAUSTING].strip().startswith("error: out of memory")
 
 
 def test_so_is_running_out_in_numpy_but_other_faults_are_not_hidden(capsys):
     with pytest.raises(SystemExit), plain_errors():
         np.empty(1 << 62, np.uint8)
-    assert capsys.readouterr().err.startswith("error: out of memory")
+    assert capsys.readouterr().err.strip().startswith("error: out of memory")
     with pytest.raises(RuntimeError, match="a bug"), plain_errors():
         raise RuntimeError("a bug")
 
