@@ -14,7 +14,7 @@ from oko_jax.classifier.design import Design
 from oko_jax.classifier.ensemble import Member
 from oko_jax.data import Examples, InputForm, TableEncoder
 from oko_jax.errors import require
-from oko_jax.open_set.method import Score
+from oko_jax.open_set.method import OpenSetMethod
 from oko_jax.training import Config, Job, MethodChoice, Trainer
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.model import flatten, unflatten
@@ -58,10 +58,8 @@ class Folds:
             model = run.result()[0]
             parts = {"variables": model.variables, "shape": np.array(model.input_shape)}
             if self.unlabelled is not None:
-                score: Score = getattr(trainer.method, "score", "neighbours")
-                parts["detector"] = open_set.fit_detector(
-                    trainer.method, model, run.job, score
-                ).to_arrays()
+                method = OpenSetMethod.of(trainer.method, score="neighbours")
+                parts["detector"] = open_set.fit_detector(method, model, run.job).to_arrays()
             done[fold] = flatten(parts)
             if path := paths[fold]:
                 storage.write_npz(path, done[fold])
@@ -85,7 +83,7 @@ class Folds:
 
         train, validation = self.examples.take(self.folds != fold), None
         # The fold's own rows will calibrate and assess the network, so it must not train by them.
-        if getattr(trainer.method, "reads_validation", False) or trainer.config.keep == "best":
+        if OpenSetMethod.of(trainer.method).reads_validation or trainer.config.keep == "best":
             require(
                 np.bincount(train.labels).max() > 1,
                 f"too few labels to hold any out: {self.design.method_spec} needs validation "

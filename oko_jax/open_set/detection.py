@@ -9,9 +9,8 @@ import jax
 import numpy as np
 
 from oko_jax.errors import require
-from oko_jax.open_set import losses
 from oko_jax.open_set.description import read_features
-from oko_jax.open_set.method import CONFIDENT, Score, Threshold
+from oko_jax.open_set.method import OpenSetMethod, Score, Threshold
 from oko_jax.open_set.neighbourhood import Neighbourhood, graph_of
 from oko_jax.training import Job, Method, Model
 
@@ -28,7 +27,7 @@ class Detector:
     score: Score
     threshold: float
     arrays: dict[str, np.ndarray]
-    own: Callable[[Any], jax.Array] | None  # the method's score; code, so it is never saved
+    own: Callable[[Any], jax.Array]  # the method's score; code, so it is never saved
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"score": np.array(self.score), "threshold": np.array(self.threshold), **self.arrays}
@@ -36,7 +35,12 @@ class Detector:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any], method: Method) -> "Detector":
         rest = dict(arrays)
-        return cls(rest.pop("score").item(), rest.pop("threshold").item(), rest, _own(method))
+        return cls(
+            rest.pop("score").item(),
+            rest.pop("threshold").item(),
+            rest,
+            OpenSetMethod.of(method).unknown,
+        )
 
     def scores(self, model: Model, inputs: np.ndarray) -> np.ndarray:
         if self.score == "neighbours":
@@ -51,27 +55,27 @@ class Detector:
 
 def fit_detector(method: Method, model: Model, job: Job, score: Score | None = None) -> Detector:
     """The method's own detector, or one with another `score`. Thresholds come from `job` alone."""
-    score = score or getattr(method, "score", "own")
+    method = OpenSetMethod.of(method)
+    score = score or method.score
     require(score in SCORES, f"the score is one of {', '.join(SCORES)}, not {score!r}")
     if score == "neighbours":
-        return Detector(score, 0.5, graph_of(model, job).neighbourhood._asdict(), None)
+        return Detector(score, 0.5, graph_of(model, job).neighbourhood._asdict(), method.unknown)
 
     def some_of(inputs: np.ndarray, most: int = _MOST_EXAMPLES) -> np.ndarray:
         return inputs[np.random.default_rng(job.seed).permutation(len(inputs))[:most]]
 
     arrays = {"features": _unit_features(model, some_of(job.inputs))} if score == "distance" else {}
-    own: Threshold = getattr(method, "threshold", 1 - CONFIDENT)
-    rules: dict[str, Threshold] = {"own": own, "energy": "log-otsu", "distance": "otsu"}
-    detector = Detector(score, 0, arrays, _own(method))
+    rules: dict[str, Threshold] = {
+        "own": method.threshold,
+        "energy": "log-otsu",
+        "distance": "otsu",
+    }
+    detector = Detector(score, 0, arrays, method.unknown)
     if not isinstance(rule := rules[score], str):
         return replace(detector, threshold=rule)
     scores = detector.scores(model, some_of(job.pool, _THRESHOLD_ROWS))
     threshold = otsu(scores) if rule == "otsu" else np.exp(otsu(np.log(scores.clip(min=1e-38))))
     return replace(detector, threshold=float(threshold))
-
-
-def _own(method: Method) -> Callable[[Any], jax.Array] | None:
-    return getattr(method, "unknown", None)
 
 
 def otsu(values: np.ndarray) -> float:
@@ -94,6 +98,6 @@ def _reader(energy: bool, own: Any, predict: Any) -> Callable[[jax.Array, Any], 
     def read(features: jax.Array, outputs: Any) -> jax.Array:
         if energy:
             return jax.nn.sigmoid(-jax.nn.logsumexp(predict(outputs), axis=1))
-        return own(outputs) if own else losses.doubt(predict(outputs))
+        return own(outputs)
 
     return read

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -54,6 +55,17 @@ class OpenSetMethod(Method):
     score: Score = "own"
     gate: Callable[[Outputs], jax.Array] | None = None
     reads_validation: bool = False
+
+    @classmethod
+    def of(cls, method: Method, score: Score = "own") -> "OpenSetMethod":
+        """`method` itself, or a method for labelled data alone with that `score`."""
+        if isinstance(method, cls):
+            return method
+        return cls(**vars(method), unknown=partial(_doubt_of, method.predict), score=score)
+
+
+def _doubt_of(predict: Callable[[Any], jax.Array], outputs: Any) -> jax.Array:
+    return losses.doubt(predict(outputs))
 
 
 def pool_sampler(everything: int = 0, kept: int = 0) -> Callable[..., jax.Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from experiments.studies.grid.plan import PlannedRun
 from oko_jax import storage
-from oko_jax.open_set.method import CONFIDENT
+from oko_jax.open_set.method import CONFIDENT, OpenSetMethod
 from oko_jax.training import Pause, backend
 
 NAMES = {
@@ -28,7 +28,7 @@ def recorder(folder: Path, run: PlannedRun, labels: np.ndarray) -> Callable[[Pau
     """`labels` are the pool's, with -1 for an unseen class."""
     labels, seen = labels[:_ROWS], labels[:_ROWS] >= 0
     method = run.method.build(run.config, len(run.class_names))
-    gate = getattr(method, "gate", None)
+    gate = OpenSetMethod.of(method).gate
 
     def look(features: jax.Array, outputs: Any) -> tuple[jax.Array, jax.Array]:
         passes = gate(outputs) if gate else jnp.ones(len(features), bool)

@@ -101,7 +101,7 @@ class OpenSetStudy(Study):
         )
         config = config.override(**method.config_changes)
 
-        reads = getattr(method.build(config, len(seen)), "reads_validation", False)
+        reads = open_set.OpenSetMethod.of(method.build(config, len(seen))).reads_validation
         if cell.budget == "spent" and not reads:
             rows, validation = np.r_[rows, validation], validation[:0]
             config = config.override(keep="last")
