@@ -126,12 +126,14 @@ def join_blocks(parts: Sequence[Any]) -> Any:
     return namespace(*parts).concatenate(parts)
 
 
-def map_blocks(function: Callable[..., Array], matrix: Array, *per_row: Array) -> Array:
+def map_blocks(
+    function: Callable[..., Array], matrix: Array, *per_row: Array, cells: int = BLOCK_CELLS
+) -> Array:
     """`function(matrix, *per_row)`, for a function that treats each row alone, block by block.
 
     The result is written in place, so an [N, C] output is held once.
     """
-    if on_device(matrix, *per_row) or matrix.size <= BLOCK_CELLS:
+    if on_device(matrix, *per_row) or matrix.size <= cells:
         return function(matrix, *per_row)
 
     def compute(rows: slice) -> Array:
@@ -139,7 +141,7 @@ def map_blocks(function: Callable[..., Array], matrix: Array, *per_row: Array) -
 
     like = compute(slice(1))
     result = np.empty((len(matrix), *like.shape[1:]), like.dtype)
-    blocks = row_blocks(len(matrix), matrix.size // len(matrix))
+    blocks = row_blocks(len(matrix), matrix.size // len(matrix), cells)
     in_threads(lambda rows: result.__setitem__(rows, compute(rows)), blocks)
     return result
 
@@ -184,7 +186,8 @@ def row_squares(block: Array) -> Array:
 
 def row_max(block: Array) -> Array:
     if not on_device(block) and not is_narrow(block) and block.flags.c_contiguous:
-        return row_top(block)[0]  # NumPy's `argmax` is nearly twice as fast as its `max`
+        starts = np.arange(0, block.size, block.shape[1])
+        return np.maximum.reduceat(block.ravel(), starts)  # twice as fast as `max` on mid-size rows
     return for_row_reductions(block).max(axis=1)
 
 
@@ -221,14 +224,37 @@ def ranks_at(block: Array, columns: Array) -> Array:
 def take_columns(matrix: Array, columns: Array) -> Array:
     """`matrix[i, columns[i]]` for each row i."""
     xp = namespace(matrix, columns)
-    rows, width = matrix.shape
-    if xp is np and matrix.flags.c_contiguous:
-        return matrix.ravel().take(np.arange(0, rows * width, width) + columns)
-    if xp is np and matrix.flags.f_contiguous:
-        return matrix.T.ravel().take(np.arange(rows) + np.multiply(columns, rows, dtype=np.intp))
+    if xp is np and matrix.flags.forc:
+        return matrix.ravel("K").take(_places_in_memory(matrix, columns))
     if xp is np:
-        return matrix[np.arange(rows), columns]
+        return matrix[np.arange(len(matrix)), columns]
     return xp.take_along_axis(matrix, columns[:, None], axis=1, mode="clip")[:, 0]
+
+
+def with_columns(matrix: Array, columns: Array, values: Array) -> Array:
+    """`matrix` with `values[i]` at `[i, columns[i]]`. A host matrix is changed in place."""
+    if on_device(matrix):
+        return matrix.at[np.arange(len(matrix)), columns].set(values)
+    if matrix.flags.forc:
+        matrix.ravel("K")[_places_in_memory(matrix, columns)] = values
+    else:
+        matrix[np.arange(len(matrix)), columns] = values
+    return matrix
+
+
+def _places_in_memory(matrix: np.ndarray, columns: Array) -> np.ndarray:
+    rows, width = matrix.shape
+    if matrix.flags.c_contiguous:
+        return np.arange(0, rows * width, width) + columns
+    return np.arange(rows) + np.multiply(columns, rows, dtype=np.intp)
+
+
+def shares_at_most(ordered: Array) -> Array:
+    """For each of [N] sorted values, the share of them that are no larger."""
+    if on_device(ordered) or not len(ordered) or np.isnan(ordered[-1]):
+        return namespace(ordered).searchsorted(ordered, ordered, side="right") / len(ordered)
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    return (edges[1:] / len(ordered)).repeat(np.diff(edges))
 
 
 def sort_by(keys: Array, values: Array) -> tuple[Array, Array]:

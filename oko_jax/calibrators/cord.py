@@ -77,11 +77,13 @@ def protect_top1(probs: Array, top: Array, dtype: Any) -> Array:
     xp = namespace(probs, top)
     result = xp.array(probs, dtype=dtype)
     leader = arrays.take_columns(result, top)
-    result = _with_top(result, top, 0)
-    rival = arrays.row_max(result)
     margin = _MARGIN if result.dtype == np.float64 else _FLOAT32_MARGIN
+    if xp is np and np.count_nonzero(result >= (leader * (1 - 2 * margin))[:, None]) == len(result):
+        return result  # as nearly always, no rival comes close
+    result = arrays.with_columns(result, top, 0)
+    rival = arrays.row_max(result)
     lead = xp.maximum(xp.nextafter(rival, xp.ones_like(rival)), rival * (1 + margin))
-    return _with_top(result, top, xp.maximum(leader, lead.astype(result.dtype)))
+    return arrays.with_columns(result, top, xp.maximum(leader, lead.astype(result.dtype)))
 
 
 def block_doubts(original: Array, calibrated: Array) -> Doubts:
@@ -135,7 +137,7 @@ class _Rivals:
         if xp is not np or share.any():
             probs *= (1 - share)[:, None]
             probs += (share / probs.shape[1])[:, None]
-        self.probs = _with_top(probs, top, 0)
+        self.probs = arrays.with_columns(probs, top, 0)
         doubt = arrays.row_sum(self.probs)
         self.doubts = Doubts(
             calibrated=doubt,
@@ -158,7 +160,7 @@ def _repair_rows(
     doubt = choose(rivals.doubts).clip(_MARGIN, rivals.doubts.limit)
     probs = rivals.probs
     probs *= (doubt / rivals.doubts.calibrated)[:, None]
-    probs = _with_top(probs, top, 1 - doubt)
+    probs = arrays.with_columns(probs, top, 1 - doubt)
     dtype = probs.dtype if dtype is None else dtype
     return probs if probs.dtype == dtype == np.float64 else protect_top1(probs, top, dtype)
 
@@ -205,12 +207,3 @@ def _tilt(eta: Array, preferred: Array) -> Array:
     spread = xp.sqrt((2 * preferred - slope) ** 2 + 4 * preferred * (1 - preferred)) + abs(slope)
     root = xp.where(slope >= 0, 2 * preferred / spread, spread / (-2 * xp.minimum(eta, -1)))
     return xp.where(eta == 0, preferred, root)
-
-
-def _with_top(matrix: Array, top: Array, values: Array) -> Array:
-    """`matrix` with `values[i]` at `[i, top[i]]`. A host matrix is changed in place."""
-    rows = np.arange(len(matrix))
-    if arrays.on_device(matrix):
-        return matrix.at[rows, top].set(values)
-    matrix[rows, top] = values
-    return matrix

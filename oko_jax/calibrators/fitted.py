@@ -1,5 +1,6 @@
 """A fitted calibrator: applying it, saving it and loading it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -22,6 +23,9 @@ from oko_jax.metrics.inputs import Scores, check_scores
 
 KIND = "calibrator"
 VERSION = 1
+
+_FEWEST_BLOCK_CELLS, _MOST_BLOCK_CELLS = 2**16, 1_000_000
+_ROWS_PER_CURVE = 2600  # columns a power of two apart would crowd each other out of the cache
 
 _STEP_TYPES: dict[str, Any] = {
     "temperature": Temperature,
@@ -77,7 +81,8 @@ class Calibrator:
         if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
             raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
         per_row = self._checked_features(features, len(values))
-        return arrays.map_blocks(partial(self._apply, are_logits, dtype), values, *per_row)
+        apply = partial(self._apply, are_logits, dtype)
+        return arrays.map_blocks(apply, values, *per_row, cells=self._block_cells(len(values)))
 
     def first_rounds(self, rounds: int) -> "Calibrator":
         """A `patching` calibrator as it stood after this many rounds."""
@@ -137,6 +142,14 @@ class Calibrator:
         if not self.keeps_top1:
             return probs
         return protect_top1(probs, arrays.row_argmax(original.values), probs.dtype)
+
+    def _block_cells(self, rows: int) -> int:
+        """Four blocks are enough for threads. A curve for each class costs a call a column."""
+        quarter = math.ceil(rows / 4) * self.num_classes
+        cells = min(max(quarter, _FEWEST_BLOCK_CELLS), arrays.BLOCK_CELLS)
+        if any(isinstance(step, Isotonic) and len(step.ends) > 1 for step in self.steps):
+            return max(cells, min(_ROWS_PER_CURVE * self.num_classes, _MOST_BLOCK_CELLS))
+        return cells
 
     def _feature_width(self) -> int | None:
         first = self.steps[0] if self.steps else None

@@ -34,7 +34,8 @@ class Isotonic(NamedTuple):
             mapped = xp.asarray(columns).T
         mapped += _TIE_BREAK * probs
         mapped *= ((1 - self.uniform_share) / arrays.row_sum(mapped))[:, None]
-        return Scores(mapped + self.uniform_share / probs.shape[1], are_logits=False)
+        mapped += self.uniform_share / probs.shape[1]
+        return Scores(mapped, are_logits=False)
 
 
 def fit_irm(sample: Sample) -> Sample:

@@ -26,9 +26,10 @@ class Affine(NamedTuple):
 
     def __call__(self, scores: Scores) -> Scores:
         logits = finite_logits(scores)
-        if self.weights.ndim == 1:
-            return Scores(logits * self.weights + self.bias, are_logits=True)
-        return Scores(arrays.matmul(logits, self.weights.T) + self.bias, are_logits=True)
+        is_vector = self.weights.ndim == 1
+        mapped = logits * self.weights if is_vector else arrays.matmul(logits, self.weights.T)
+        mapped += self.bias
+        return Scores(mapped, are_logits=True)
 
 
 class LogProbabilities(NamedTuple):

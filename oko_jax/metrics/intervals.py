@@ -27,10 +27,12 @@ def mean_interval(values: Any, level: float = 0.95, comparisons: int = 1) -> Int
     from scipy.special import stdtrit  # slow to import, and an audit does not need it
 
     tail = tail_probability(level, comparisons)
-    runs = np.asarray(as_numbers(values, "values"), float)
+    runs = np.array(as_numbers(values, "values"), float)
     if runs.ndim != 1 or runs.size == 0:
         raise InputError(f"values must hold one number for each run, but has shape {runs.shape}")
     mean, radius = float(runs.mean()), math.nan
     if runs.size > 1:
-        radius = float(stdtrit(runs.size - 1, 1 - tail) * runs.std(ddof=1) / math.sqrt(runs.size))
+        runs -= mean
+        variance = np.einsum("i,i->", runs, runs) / (runs.size - 1)
+        radius = float(stdtrit(runs.size - 1, 1 - tail) * math.sqrt(variance / runs.size))
     return Interval(mean, mean - radius, mean + radius)

@@ -92,7 +92,7 @@ def ecdf(errors: Any) -> tuple[Array, Array]:
     """The errors in rising order, and the share of all errors that are no larger than each."""
     xp = namespace(errors)
     ordered = xp.sort(as_numbers(errors, "errors").ravel())
-    return ordered, xp.searchsorted(ordered, ordered, side="right") / len(ordered)
+    return ordered, arrays.shares_at_most(ordered)
 
 
 def _scan_one(predicted: Array, realised: Array, weights: Array | None) -> WorstInterval:

@@ -55,3 +55,23 @@ def test_sorting_is_exact_for_keys_that_differ_in_their_last_bits(layout, column
     assert_array_equal(rising, np.sort(keys))
     assert_array_equal(np.take_along_axis(keys, order, 1), rising)
     assert_array_equal(np.sort(order), positions)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 49])
+@pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, np.asfortranarray, lambda m: m[::2, ::-1]]
+)
+def test_one_entry_of_each_row_is_replaced_in_any_layout(columns, layout):
+    rng = np.random.default_rng(0)
+    matrix = layout(rng.random((50, columns)))
+    chosen, values = rng.integers(columns, size=len(matrix)), np.arange(1.0, len(matrix) + 1)
+    expected = np.where(np.arange(columns) == chosen[:, None], values[:, None], matrix)
+    assert_array_equal(arrays.with_columns(matrix, chosen, values), expected)
+    assert_array_equal(arrays.row_max(matrix), values)
+
+
+@pytest.mark.parametrize("values", [[1], [0, 0, 1, 2, 2, 2], [0.5, 0.5, np.inf, np.nan, np.nan]])
+def test_shares_count_every_tie(values):
+    ordered = np.array(values)
+    counts = ordered.searchsorted(ordered, side="right")
+    assert_array_equal(arrays.shares_at_most(ordered), counts / len(values))
