@@ -177,3 +177,29 @@ def test_a_column_of_few_spellings_is_parsed_row_for_row(tmp_path):
 def test_thousands_marked_by_unbreakable_spaces_show_the_decimal_comma(tmp_path, space):
     (path := tmp_path / "t.csv").write_text(f"x;name\n1{space}310,56;a\n2{space}000,5;b\n", "utf-8")
     assert open_csv(path).read().numbers(["x"]).tolist() == [[1310.56], [2000.5]]
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize("before", [1, 200])
+@pytest.mark.parametrize("read", [lambda file: file.read(), lambda file: list(file.chunks())])
+def test_a_row_past_the_size_limit_is_named(saved, quote, before, read):
+    path = saved("x,note\n" + "1,a\n" * before + f"2,{quote}{'b' * 9_000_000}{quote}\n3,c\n")
+    with pytest.raises(InputError, match=f"line {before + 2}: a row is longer than .* 4 MB"):
+        read(open_csv(path))
+
+
+@pytest.mark.parametrize("shape", [(10_000, 3), (30, 600)])
+def test_number_columns_keep_their_places_across_chunks(tmp_path, monkeypatch, shape):
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", 100_000)
+    values, names = np.arange(np.prod(shape)).reshape(shape), [f"x{n}" for n in range(shape[1])]
+    write_csv(path := tmp_path / "t.csv", dict(zip(names, values.T / 4, strict=True)))
+    rows = open_csv(path).read(numbers=names)
+    np.testing.assert_array_equal(rows.numbers(names[::-1]), values[:, ::-1] / 4)
+
+
+def test_texts_that_differ_only_in_spaces_are_one_in_every_chunk(saved, monkeypatch):
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", 256)
+    rows = open_csv(saved("x,name\n" + "1,b\n2, a\n" * 100 + "3,c\n4,b \n5,a\n")).read()
+    values, codes = rows.distinct("name")
+    assert values == ["b", "a", "c"]
+    assert codes.tolist() == [0, 1] * 100 + [2, 0, 1]

@@ -46,7 +46,7 @@ def records(lines: Iterator[str] | Sequence[str], separator: str) -> Iterator[Re
     # A wrong separator or a stray quote can make one cell longer than the csv module allows.
     with suppress(csv.Error):
         for cells in reader:
-            if any(trimmed := [cell.strip() for cell in cells]):
+            if any(trimmed := list(map(str.strip, cells))):
                 yield Record(line + 1, reader.line_num, trimmed)
             line = reader.line_num
 

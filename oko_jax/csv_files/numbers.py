@@ -14,8 +14,8 @@ _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # 1,234 and 1.234 could be either a thousand or one, so they say nothing about the decimal mark.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = {
-    ",": re.compile(r"[-+]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?"),
     ".": re.compile(r"[-+]?(\d*|\d{1,3}([, \u00a0\u202f]\d{3})+)\.\d+([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?"),
 }
 _UNITS = "$€£¥% \t\u00a0"
 _SAMPLE = 200
@@ -31,8 +31,12 @@ def is_ambiguous(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these cells show to be the decimal one, if they show it."""
-    telling = [cell.strip(_UNITS) for cell in cells if not is_ambiguous(cell)]
-    return next((mark for mark in ".," if any(map(_DECIMAL[mark].fullmatch, telling))), None)
+    texts = list(cells)
+    for mark, spelling in _DECIMAL.items():
+        marked = (text.strip(_UNITS) for text in texts if mark in text)
+        if any(spelling.fullmatch(text) and not is_ambiguous(text) for text in marked):
+            return mark
+    return None
 
 
 def to_numpy(column: Any) -> np.ndarray:
@@ -40,19 +44,27 @@ def to_numpy(column: Any) -> np.ndarray:
     return np.from_dlpack(column.combine_chunks())
 
 
+def encode(cells: Any) -> tuple[Any, np.ndarray]:
+    """A column's different cells in the order that they appear, and each row's place among them."""
+    coded = pc.dictionary_encode(cells).combine_chunks()
+    return pa.chunked_array([coded.dictionary]), np.from_dlpack(coded.indices)
+
+
 def parse_numbers(cells: Any, file_mark: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Cells -> float64 [N], NaN unless a number; and the rows that hold some other text."""
-    none, sample = np.empty(0, int), cells[:_SAMPLE]
+    none = np.empty(0, int)
+    if cells.type == pa.float64():
+        return to_numpy(cells), none
+    sample = cells[:_SAMPLE]
     with suppress(pa.ArrowInvalid):
         if file_mark != ",":
             pc.cast(sample, pa.float64())  # Arrow reads a whole chunk before it gives up
             return to_numpy(pc.cast(cells, pa.float64())), none
     mark = decimal_mark(sample.to_pylist()) or file_mark
     if 2 * len(pc.unique(sample)) < len(sample):  # categories: each is parsed once
-        distinct = pa.chunked_array([pc.unique(cells)])
-        codes = to_numpy(pc.index_in(cells, value_set=distinct))
+        distinct, codes = encode(cells)
         values, is_text = _parse_any_spelling(distinct, mark)
-        return values[codes], np.flatnonzero(is_text[codes])
+        return values.take(codes), np.flatnonzero(is_text.take(codes))
     with suppress(pa.ArrowInvalid):
         if mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
             return to_numpy(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())), none

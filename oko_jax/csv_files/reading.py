@@ -1,6 +1,7 @@
 """Read a CSV file as text, whole or in chunks, and turn columns into numbers on request."""
 
 import csv
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,11 +19,13 @@ import pyarrow.csv
 from oko_jax import arrays, limits
 from oko_jax.csv_files import formulas
 from oko_jax.csv_files.layout import Layout, Record, find_layout, not_utf8, open_text, records
-from oko_jax.csv_files.numbers import is_ambiguous, parse_numbers, to_numpy
+from oko_jax.csv_files.numbers import encode, is_ambiguous, parse_numbers
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
 
 _CHUNK_BYTES = 4 << 20
+# Arrow pays for each column of each chunk, so a wide file that is read whole gets larger ones.
+_COLUMNS_PER_CHUNK, _MOST_CHUNKS_JOINED = 250, 4
 _SCAN_BYTES = 1 << 16
 _ROWS_PER_BLOCK = 4096
 
@@ -136,11 +139,13 @@ class CsvFile:
         def skip_if_blank(row: Any) -> str:
             return "error" if row.text.strip(f'{layout.separator} \t"') else "skip"
 
+        joined = min(math.ceil(len(types) / _COLUMNS_PER_CHUNK), _MOST_CHUNKS_JOINED)
+        size = _CHUNK_BYTES * (1 if skip_blanks else joined)
         with self._body() as stream:
             yield (
                 stream,
                 pyarrow.csv.ReadOptions(
-                    column_names=list(types), block_size=_CHUNK_BYTES, use_threads=not skip_blanks
+                    column_names=list(types), block_size=size, use_threads=not skip_blanks
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,
@@ -163,6 +168,8 @@ class CsvFile:
         if "Empty CSV" in str(error):
             return self._no_rows()
         self._check_quotes_close()
+        if "straddl" in str(error):
+            return self._row_too_long()
         width = len(self.layout.names)
         for row in self.records():
             if len(row.cells) != width:
@@ -171,6 +178,15 @@ class CsvFile:
                     f"but the header on line {self.layout.header_lines} has {width}"
                 )
         return InputError(f"{self.path} cannot be read as CSV: {error}")
+
+    def _row_too_long(self) -> InputError:
+        with open_text(self.path, errors="replace") as text:
+            long = (n for n, line in enumerate(text, 1) if len(line.encode()) > _CHUNK_BYTES)
+            line = next(long, None)  # there is none if quotes spread the row over many lines
+        return InputError(
+            f"{self.path}{f', line {line}' if line else ''}: a row is longer than the limit of "
+            f"{_CHUNK_BYTES >> 20} MB; shorten or remove its long cells"
+        )
 
     def _check_quotes_close(self) -> None:
         # Arrow lets an open quote in the last column swallow the rest of the file.
@@ -229,9 +245,9 @@ class Rows:
 
     def distinct(self, name: str) -> tuple[list[str], np.ndarray]:
         """A column's different texts, trimmed, and each row's position among them."""
-        cells = pc.utf8_trim_whitespace(self.column(name))
-        values = pc.unique(cells)
-        return values.to_pylist(), to_numpy(pc.index_in(cells, value_set=values))
+        written, codes = encode(self.table[name].cast(pa.string()))
+        values, merged = encode(pc.utf8_trim_whitespace(formulas.unescape(written)))
+        return values.to_pylist(), codes if len(values) == len(written) else merged.take(codes)
 
     def text(self, name: str) -> np.ndarray:
         """A column's trimmed text, as an array of Python strings."""
@@ -256,7 +272,13 @@ class Rows:
         def fill(block: slice) -> None:
             values[block].T[:] = [column[block] for column in columns] or 0
 
-        columns = arrays.in_threads(parse, list(names))
+        names = list(names)
+        table = self.table.select(names)
+        if set(table.schema.types) == {pa.float64()}:  # read as numbers: only the layout changes
+            values = _by_rows(table)
+            if allow_missing or not np.isnan(values.min(initial=0)):
+                return values
+        columns = arrays.in_threads(parse, names)
         values = np.empty((len(self), len(columns)))
         # In blocks that stay in the cache, as each column is written with a stride.
         arrays.in_threads(fill, arrays.row_blocks(len(self), 1, _ROWS_PER_BLOCK))
@@ -269,3 +291,15 @@ class Rows:
             problem = f"holds {cell!r}, where the comma could mark decimals or thousands; write "
             problem += f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
         return InputError(f"{self.where(row)}: column {name!r} {problem}")
+
+
+def _by_rows(table: Any) -> np.ndarray:
+    """A table of float64 as an [N, C] array, with no step in Python for each column."""
+    values, batches = np.empty(table.shape), table.to_batches(_ROWS_PER_BLOCK)
+    starts = np.cumsum([0, *map(len, batches)])
+
+    def fill(index: int) -> None:
+        values[starts[index] : starts[index + 1]] = batches[index].to_tensor(row_major=False)
+
+    arrays.in_threads(fill, [index for index, batch in enumerate(batches) if len(batch)])
+    return values

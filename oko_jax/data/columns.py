@@ -37,7 +37,8 @@ def feature_columns(table: Any, labels: Any = None, where: dates.Where | None = 
             and dates.holds_dates(table[name])
         ):
             table[name], kinds[name] = dates.read_dates(table[name], where=where)
-    table = table.drop(columns=_find_identifiers(table, labels))
+    if identifiers := _find_identifiers(table, labels):
+        table = table.drop(columns=identifiers)
     table.attrs = {_DATE_KINDS: kinds}
     return table
 
@@ -69,7 +70,7 @@ def _find_identifiers(table: Any, labels: Any) -> list[Any]:
     for name, column in table.items():
         if column.dtype.kind == "f" and _has_fractions(column.to_numpy(float, na_value=np.nan)):
             continue
-        values, numeric = column.dropna(), column.dtype.kind in "biuf"
+        values, numeric = column.dropna() if column.hasnans else column, column.dtype.kind in "biuf"
         distinct, many = values.nunique(), len(values) >= _ROWS_TO_JUDGE
         if is_id_name(str(name)):
             advice = "if it marks related rows, name it as the group; to use it, rename it"

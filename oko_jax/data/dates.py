@@ -38,9 +38,10 @@ Where = Callable[[int], str]
 def holds_dates(column: Any) -> bool:
     if column.dtype.kind in "Mbiuf":
         return column.dtype.kind == "M"
-    values = column.dropna()
-    texts = [str(value).strip() for value in values.iloc[:: 1 + len(values) // _SAMPLE]]
-    found = [re.match(_MOMENT, text) for text in texts if text.lower() not in _GAPS]
+    known = np.flatnonzero(~column.array.isna())
+    sample = column.take(known[:: 1 + len(known) // _SAMPLE]).tolist()
+    texts, match = [str(value).strip() for value in sample], re.compile(_MOMENT).match
+    found = [match(text) for text in texts if text.lower() not in _GAPS]
     dates = sum(bool(m and any(_day(m["day"], order) for order in _ORDERS)) for m in found)
     return dates > (1 - _STRAY_SHARE) * len(found)
 

@@ -14,6 +14,7 @@ from oko_jax.wording import some
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]0+")
 _FEW_CLASSES = 20
+_SAMPLE = 1000
 
 
 def encode_labels(
@@ -23,7 +24,7 @@ def encode_labels(
 
     Without `class_names`, the classes are those present, sorted (numbers by value).
     """
-    distinct, inverse = np.unique(_one_per_row(values, origin), return_inverse=True)
+    distinct, inverse = _distinct(_one_per_row(values, origin))
     if not distinct.size:
         raise InputError(f"{origin}: there are no examples")
     names = [as_text(value) for value in distinct.tolist()]
@@ -44,7 +45,7 @@ def encode_labels(
             f"{origin}: no training example has the class {some(unknown)}; "
             f"the classes are {some(class_names)}"
         )
-    return np.array([index[name] for name in names], np.int32)[inverse], tuple(class_names)
+    return np.array([index[name] for name in names], np.int32).take(inverse), tuple(class_names)
 
 
 def sort_names(names: Iterable[str]) -> list[str]:
@@ -64,6 +65,20 @@ def as_text(value: Any) -> str:
     # pandas writes class 1 as 1.0 once its column has had an empty cell.
     whole = _WHOLE_DECIMAL.fullmatch(text)
     return whole[1] if whole else normalize("NFC", text)
+
+
+def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted values, and each row's place among them."""
+    if labels.dtype.kind not in "SU" or len(labels) < 4 * _SAMPLE:
+        return np.unique(labels, return_inverse=True)
+    # Text is slow to sort, and a sample holds all but the rarest classes.
+    distinct = np.unique(labels[:: len(labels) // _SAMPLE])
+    places = distinct.searchsorted(labels)
+    if (missed := np.flatnonzero(distinct.take(places, mode="clip") != labels)).size:
+        sampled, distinct = distinct, np.union1d(distinct, labels[missed])
+        places = distinct.searchsorted(sampled).take(places, mode="clip")
+        places[missed] = distinct.searchsorted(labels[missed])
+    return distinct, places
 
 
 def _one_per_row(values: Any, origin: str) -> np.ndarray:

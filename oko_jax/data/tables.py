@@ -103,12 +103,13 @@ def _labels(rows: Rows, column: str) -> np.ndarray:
             advice = f" ({value!r}; if that is a class, rename it)" if value else ""
             where = rows.where(int(np.argmax(codes == code)))
             raise InputError(f"{where}: the label in column {column!r} is missing{advice}")
-    return np.array(values)[codes]
+    return np.array(values).take(codes)
 
 
-def _frame(rows: Rows, names: list[str], read: Callable[[str], np.ndarray]) -> Any:
-    def own(name: str) -> np.ndarray:
-        return np.require(read(name), requirements="W")  # Arrow's memory is read-only
+def _frame(rows: Rows, names: list[str], read: Callable[[str], Any]) -> Any:
+    def own(name: str) -> Any:
+        column = read(name)  # what lies in Arrow's memory is read-only
+        return np.require(column, requirements="W") if isinstance(column, np.ndarray) else column
 
     long = len(rows) > _ROWS_FOR_THREADS
     columns = arrays.in_threads(own, names) if long else map(own, names)
@@ -116,7 +117,7 @@ def _frame(rows: Rows, names: list[str], read: Callable[[str], np.ndarray]) -> A
     return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=not long)
 
 
-def _guess_column(rows: Rows, name: str) -> np.ndarray:
+def _guess_column(rows: Rows, name: str) -> Any:
     values, text_rows = rows.try_numbers(name)
     if not text_rows.size:
         return _finite(rows, name, values)
@@ -124,19 +125,20 @@ def _guess_column(rows: Rows, name: str) -> np.ndarray:
     stray = len(text_rows) <= _STRAY_TEXT_SHARE * (len(numbers) + len(text_rows))
     # Categories such as 0, 1, 2 and "3+" mix a few whole numbers with text.
     measured = len(np.unique(numbers)) > _FEW_CODES or (numbers != np.round(numbers)).any()
-    text = _text_column(rows, name)
+    distinct, codes = _texts(rows, name)
+    words = distinct[np.flatnonzero(np.bincount(codes[text_rows]))]
     # So do ticket and part numbers, but their text is of many kinds.
-    identifiers = is_id_name(name) or len(set(text[text_rows])) > _FEW_CODES
-    if (stray and measured and not identifiers) or all(map(is_ambiguous, text[text_rows])):
+    identifiers = is_id_name(name) or len(words) > _FEW_CODES
+    if (stray and measured and not identifiers) or all(map(is_ambiguous, words)):
         raise rows.not_a_number(name, text_rows[0])
-    return text
+    return _text_column(distinct, codes)
 
 
-def _known_column(rows: Rows, name: str, kind: str) -> np.ndarray:
+def _known_column(rows: Rows, name: str, kind: str) -> Any:
     if kind == "text":
-        return _text_column(rows, name)
+        return _text_column(*_texts(rows, name))
     if kind in dates.KINDS:
-        return dates.read_dates(pd.Series(_text_column(rows, name), name=name), kind, rows.where)[0]
+        return dates.read_dates(_text_column(*_texts(rows, name)).rename(name), kind, rows.where)[0]
     values, text_rows = rows.try_numbers(name)
     if text_rows.size:
         raise rows.not_a_number(name, text_rows[0])
@@ -149,6 +151,12 @@ def _finite(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _text_column(rows: Rows, name: str) -> np.ndarray:
+def _texts(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:
     values, codes = rows.distinct(name)
-    return np.array([None if value in _MISSING_TEXT else value for value in values], object)[codes]
+    return np.array([None if value in _MISSING_TEXT else value for value in values], object), codes
+
+
+def _text_column(distinct: np.ndarray, codes: np.ndarray) -> Any:
+    """pandas converts each different text once, not each row."""
+    texts = pd.Series(distinct)
+    return pd.Series(texts.array.take(codes), dtype=texts.dtype, copy=False)

@@ -17,7 +17,7 @@ _WORDS: dict[Kind, str] = {
     "logits": "logits?",
 }
 # pandas and R turn "prob cat" into "prob.cat"; a spreadsheet's author may type either.
-_PREFIXES: dict[Kind, str] = {"probs": "prob[_. ]", "logits": "logit[_. ]"}
+_PREFIXED = {"probs": re.compile("(?is)prob[_. ](.+)"), "logits": re.compile("(?is)logit[_. ](.+)")}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def standard_scores(source: Source) -> list[ScoreColumns]:
     found = []
     for kind in _WORDS:
         by_class = [name for name in source.names if _class_in(name, kind)]
-        whole = [name for name in source.names if re.fullmatch(_WORDS[kind], name, re.IGNORECASE)]
+        whole = list(filter(re.compile(_WORDS[kind], re.IGNORECASE).fullmatch, source.names))
         if whole and (source.noun == "array" or not by_class):
             found.append(ScoreColumns(kind, whole[:1], None))
         elif by_class:
@@ -130,7 +130,7 @@ def _named_scores(source: Source, kind: Kind, given: Sequence[str]) -> ScoreColu
 
 
 def _class_in(name: str, kind: Kind) -> str:
-    prefixed = re.fullmatch(f"{_PREFIXES[kind]}(.+)", name, re.IGNORECASE | re.DOTALL)
+    prefixed = _PREFIXED[kind].fullmatch(name)
     return prefixed[1].strip() if prefixed else ""
 
 

@@ -190,3 +190,11 @@ def test_inputs_of_another_form_are_refused(tmp_path):
         load_inputs(tmp_path / "a.npy", InputForm((4,)))
     with pytest.raises(InputError, match=r"holds features.* trained on images"):
         load_inputs(tmp_path / "a.npy", InputForm((8, 8, 1)))
+
+
+def test_classes_of_one_example_are_found_among_many_rows():
+    values = np.array(["cat", "hen"] * 5000)
+    values[[7, 13, 9999]] = ["ant", "dog", "yak"]
+    labels, names = encode_labels(values)
+    assert names == ("ant", "cat", "dog", "hen", "yak")
+    assert (np.array(names)[labels] == values).all()
