@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.benchmarks.cases import Case, Rival, baseline
+from experiments.benchmarks.cases import Case, Rival, baseline, limit
 from experiments.benchmarks.inputs import Scored, Synthetic, scored_inputs, synthetic_predictions
 from experiments.benchmarks.timing import Call
 from oko_jax import calibrators, metrics
@@ -192,6 +192,13 @@ def _saving_and_loading(data: Scored) -> Call:
     return lambda: (fitted.save(path), calibrators.load(path))
 
 
+def _interpolating(data: Scored) -> Call:
+    curves = _fitting("irova", _first_rows(data.arrays))().steps[-1]
+    knots, levels = (np.split(part, curves.ends[:-1]) for part in (curves.knots, curves.levels))
+    columns = np.ascontiguousarray(data.probs.T, float)
+    return lambda: [np.interp(*curve) for curve in zip(columns, knots, levels, strict=True)]
+
+
 _SOFTMAX = baseline("`softmax`", lambda data: partial(metrics.softmax, data.logits))
 _TEMPERATURE = baseline("fitting `ts`", partial(_fitting, "ts"))
 _ISOTONIC = baseline("fitting `irova`", partial(_fitting, "irova"))
@@ -222,6 +229,7 @@ def cases(data: Scored, all_peers: bool = False) -> Iterator[Case]:
         ours = partial(_applying, method)
         yield Case(f"`predict_proba` of `{method}`", data, ours, [*rivals, _SOFTMAX])
     yield Case("`save` and `load` of `irova`", data, _saving_and_loading, [_ISOTONIC])
+    yield limit("`np.interp` of each column, one core", data, _interpolating)
 
 
 def main(all_peers: bool = False) -> Iterator[Case]:

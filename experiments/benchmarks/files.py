@@ -24,7 +24,7 @@ from oko_jax.data.images import DEFAULT_IMAGE_SIZE
 from oko_jax.predictions import read_predictions, write_predictions
 from oko_jax.storage import atomic_path
 
-_FEW, _SMALL = 100, 2_000
+_FEW, _SMALL, _WIDE = 100, 2_000, 1_000
 _MOST_CELLS_FOR_PANDAS = 100_000  # to write: it is ten times as slow as Arrow
 
 
@@ -74,6 +74,12 @@ def _splitting(source: Scored | Table) -> Call:
     return partial(pyarrow.csv.read_csv, source.file, convert_options=options)
 
 
+def _converting(source: Scored | Table) -> Call:
+    """Every column, in blocks that grow with the width, as the product's do."""
+    size = 2**24 if getattr(source, "classes", 0) >= _WIDE else 2**22
+    return partial(pyarrow.csv.read_csv, source.file, pyarrow.csv.ReadOptions(block_size=size))
+
+
 def _formatting(source: Scored | Table) -> Call:
     columns = pa.table(_columns(source)).columns
     return partial(arrays.in_threads, lambda column: len(column.cast(pa.string())), columns)
@@ -81,6 +87,7 @@ def _formatting(source: Scored | Table) -> Call:
 
 def _csv_limits(source: Scored | Table) -> Iterator[Case]:
     yield limit("finding the cells", source, _splitting)
+    yield limit("Arrow's bare read", source, _converting)
     yield limit("numbers to text", source, _formatting)
 
 

@@ -286,6 +286,11 @@ def _exponentials(data: Scored) -> Call:
     return partial(np.exp, values, out=np.ones_like(values))
 
 
+def _logarithms(data: Scored) -> Call:
+    values = data.probs.astype(float).clip(np.finfo(float).tiny)
+    return partial(np.log, values, out=np.ones_like(values))
+
+
 def cases(data: Scored) -> Iterator[Case]:
     for name, rivals in _OF_LABELLED_PROBS.items():
         yield Case(f"`{name}`", data, _ours(name), [*rivals, ARGMAX])
@@ -299,6 +304,7 @@ def cases(data: Scored) -> Iterator[Case]:
     yield limit("checking the probabilities", data, lambda data: partial(check_probs, data.probs))
     yield limit("`argmax`", data, ARGMAX.prepare)
     yield limit("float64 `exp`, one core", data, _exponentials)
+    yield limit("float64 `log`, one core", data, _logarithms)
 
 
 def main() -> Iterator[Case]:
