@@ -55,6 +55,9 @@ def run_command(line):
             cli.main(["train", *args, *BRIEFLY])
         case ["oko", *args]:
             cli.main(args)
+        case ["python", "-m", module, *args, "--help"]:
+            with pytest.raises(SystemExit, match="0"):
+                plan(module, [*args, "--help"])
         case ["python", "-m", module, *args]:
             plan(module, args)
         case ["make", *args]:
