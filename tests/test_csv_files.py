@@ -25,6 +25,8 @@ SAME_TABLE = {
     "semicolons and decimal commas": "p;q;label\n0,25;-1500,5;a b\n1;2;c\n",
     "quoted decimal commas": 'p,q,label\n"0,25","-1.500,5",a b\n1,2,c\n',
     "thousands and percent": 'p,q,label\n25%,"-1,500.5",a b\n100%,2,c\n',
+    "negatives in brackets": 'p,q,label\n0.25,"($1,500.50)",a b\n1,2,c\n',
+    "trailing minus": "p;q;label\n0,25;1.500,5-;a b\n1;2;c\n",
     "tabs": "p\tq\tlabel\n0.25\t-1500.5\ta b\n1\t2\tc",
     "Excel": "\ufeffsep=;\r\nP;Q;Label\r\n0,25;-1500,5;a b\r\n;;\r\n1;2;c\r\n;;\r\n",
     "old Mac": "p,q,label\r0.25,-1500.5,a b\r1,2,c\r",
@@ -46,6 +48,23 @@ def test_every_way_of_saving_gives_the_same_table(saved, content):
     assert [name.lower() for name in file.names if name] == ["p", "q", "label"]
     assert rows.numbers(map(file.require, "pq")).tolist() == [[0.25, -1500.5], [1, 2]]
     assert rows.text(file.require("label")).tolist() == ["a b", "c"]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "N/A", "NULL", "null", "?", " none", "-"])
+@pytest.mark.parametrize("mark", [".", ","])
+@pytest.mark.parametrize("row", [1, 900])
+def test_a_gap_anywhere_is_nan_and_no_text(saved, gap, mark, row):
+    cells = [f"{n}{mark}5" if n != row else gap for n in range(1000)]
+    rows = open_csv(saved("p;t\n" + "".join(f"{cell};x\n" for cell in cells))).read()
+    values, text_rows = rows.try_numbers("p")
+    expected = np.where(np.arange(1000) == row, np.nan, np.arange(1000) + 0.5)
+    assert np.array_equal(values, expected, equal_nan=True) and not text_rows.size
+
+
+def test_only_a_number_is_made_negative_by_brackets_or_a_trailing_minus(saved):
+    rows = open_csv(saved("p,t\n(12%),x\n(inf),x\nA-,x\n(-1),x\n1-2,x\n")).read()
+    values, text_rows = rows.try_numbers("p")
+    assert values[0] == -0.12 and text_rows.tolist() == [1, 2, 3, 4]
 
 
 def test_one_column_of_decimal_commas_is_not_two_columns(saved):

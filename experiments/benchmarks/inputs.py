@@ -115,9 +115,10 @@ class Table(Input):
     """Three classes, from 18 columns of numbers and 2 of categories."""
 
     rows: int
+    gaps: float = 0.0  # the share of the numbers that are missing
 
     def __str__(self) -> str:
-        return f"table of {self.rows:,} rows"
+        return f"table of {self.rows:,} rows" + ", with gaps" * bool(self.gaps)
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -127,6 +128,8 @@ class Table(Input):
         columns = {f"x{n}": column for n, column in enumerate(numbers.round(4))}
         towns = np.array([f"town {n}" for n in range(12)], object)
         columns |= {name: rng.choice(towns, self.rows) for name in ("home", "work")}
+        for name in list(columns)[: len(numbers)] if self.gaps else ():
+            columns[name][rng.random(self.rows) < self.gaps] = np.nan
         return columns | {"label": labels}
 
     @cached_property

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|[?.\-\x{2013}\x{2014}])$"
+_USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", "?")  # those of _MISSING that programs write
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # 1,234 and 1.234 could be either a thousand or one, so they say nothing about the decimal mark.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -17,6 +18,7 @@ _DECIMAL = {
     ".": re.compile(r"[-+]?(\d*|\d{1,3}([, \u00a0\u202f]\d{3})+)\.\d+([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?"),
 }
+_ACCOUNTANTS_MINUS = r"^(?:\((\D?[\d.,].*)\)|(\D?[\d.,].*)-)$"  # (1.5) and 1.5-
 _UNITS = "$€£¥% \t\u00a0"
 _SAMPLE = 200
 
@@ -55,27 +57,40 @@ def parse_numbers(cells: Any, file_mark: str | None) -> tuple[np.ndarray, np.nda
     none = np.empty(0, int)
     if cells.type == pa.float64():
         return to_numpy(cells), none
+    if file_mark != "," and (values := _parse_plain(cells)) is not None:
+        return values, none
     sample = cells[:_SAMPLE]
-    with suppress(pa.ArrowInvalid):
-        if file_mark != ",":
-            pc.cast(sample, pa.float64())  # Arrow reads a whole chunk before it gives up
-            return to_numpy(pc.cast(cells, pa.float64())), none
     mark = decimal_mark(sample.to_pylist()) or file_mark
     if 2 * len(pc.unique(sample)) < len(sample):  # categories: each is parsed once
         distinct, codes = encode(cells)
         values, is_text = _parse_any_spelling(distinct, mark)
         return values.take(codes), np.flatnonzero(is_text.take(codes))
-    with suppress(pa.ArrowInvalid):
-        if mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
-            return to_numpy(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())), none
+    only_commas = mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py()
+    if only_commas and (values := _parse_plain(pc.replace_substring(cells, ",", "."))) is not None:
+        return values, none
     values, is_text = _parse_any_spelling(cells, mark)
     return values, np.flatnonzero(is_text)
+
+
+def _parse_plain(cells: Any) -> np.ndarray | None:
+    """Numbers and gaps as programs write them, much faster than any spelling; or else None."""
+
+    def fill_gaps(cells: Any) -> Any:
+        return pc.if_else(pc.is_in(cells, pa.array(_USUAL_GAPS)), "nan", cells)
+
+    for prepare in (lambda cells: cells, fill_gaps):
+        with suppress(pa.ArrowInvalid):
+            pc.cast(prepare(cells[:_SAMPLE]), pa.float64())  # Arrow gives up only after a chunk
+            return to_numpy(pc.cast(prepare(cells), pa.float64()))
+    return None
 
 
 def _parse_any_spelling(cells: Any, mark: str | None) -> tuple[np.ndarray, np.ndarray]:
     cells = pc.utf8_trim_whitespace(cells)
     missing = pc.match_substring_regex(cells, _MISSING)
     text = pc.utf8_trim(pc.replace_substring(cells, "\u2212", "-"), _UNITS)
+    if pc.any(pc.or_(pc.starts_with(text, "("), pc.ends_with(text, "-"))).as_py():
+        text = pc.utf8_trim(pc.replace_substring_regex(text, _ACCOUNTANTS_MINUS, r"-\1\2"), _UNITS)
     text = pc.replace_substring_regex(text, r"^([-+])[$€£¥]", r"\1")
     if mark is None:
         telling = pc.match_substring_regex(text, r"\d,\d")
@@ -85,7 +100,7 @@ def _parse_any_spelling(cells: Any, mark: str | None) -> tuple[np.ndarray, np.nd
         text = pc.replace_substring(text, ",", ".")
     valid = pc.match_substring_regex(text, _PLAIN)
     values = to_numpy(pc.cast(pc.if_else(valid, text, "nan"), pa.float64()))
-    values = np.where(pc.ends_with(cells, "%").to_numpy(), values / 100, values)
+    values = np.where(pc.match_substring_regex(cells, r"%[-)]?$").to_numpy(), values / 100, values)
     return values, ~pc.or_(valid, missing).to_numpy()
 
 
