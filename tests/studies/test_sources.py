@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from experiments.studies.posthoc.folder import check_out_folder
+from experiments.studies.posthoc.folder import claim_out_folder
 from experiments.studies.posthoc.sources import Source, load_sources
 from oko_jax import metrics
 from oko_jax.errors import InputError
@@ -78,10 +78,13 @@ def test_without_paths_the_sources_are_real_models_on_digits():
 
 
 def test_another_studys_folder_is_not_written_over(study):
-    check_out_folder(study, ["run"])
-    check_out_folder(study / "new", ["source"])
+    with claim_out_folder(study, ["run"]), claim_out_folder(study / "new", ["source"]):
+        second = claim_out_folder(study, ["run"])
+        with pytest.raises(InputError, match="another command"):
+            second.__enter__()
+    assert not (study / "new").exists()
     with pytest.raises(InputError, match="another study's results"):
-        check_out_folder(study, ["source"])
+        claim_out_folder(study, ["source"])
 
 
 def test_bad_sources_name_their_cause(study):

@@ -7,7 +7,7 @@ from experiments.studies.cord import page
 from experiments.studies.cord.findings import SETTING, measure
 from experiments.studies.cord.options import Options
 from experiments.studies.cord.shift import make_shift, read_shift
-from experiments.studies.posthoc.folder import check_out_folder, save_study
+from experiments.studies.posthoc.folder import claim_out_folder, save_study
 from experiments.studies.posthoc.sources import load_sources
 from oko_jax.errors import InputError
 from oko_jax.report.tables import print_table
@@ -17,7 +17,11 @@ def main(args: list[str]) -> None:
     options = tyro.cli(Options, args=args, prog="python -m experiments.run cord")
     options.check()
     names = options.calibrator_names()
-    check_out_folder(options.out, SETTING)
+    with claim_out_folder(options.out, SETTING):
+        _run(options, names)
+
+
+def _run(options: Options, names: list[str]) -> None:
     sources = load_sources(options.predictions, options.runs, options.columns)
     if options.shifted and len(sources) > 1:
         raise InputError(f"--shifted belongs to one source, but there are {len(sources)}")
@@ -27,7 +31,6 @@ def main(args: list[str]) -> None:
         else make_shift(source, options.shift, options.corruptions, options.seed)
         for source in sources
     ]
-    options.out.mkdir(parents=True, exist_ok=True)
     results, findings = zip(
         *(
             measure(source, shift, names, options, len(sources))

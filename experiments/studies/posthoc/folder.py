@@ -1,6 +1,7 @@
 """A study's output folder."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -11,16 +12,17 @@ from experiments.studies.posthoc.options import PosthocOptions
 from oko_jax.csv_files import open_csv, write_csv
 from oko_jax.errors import InputError
 from oko_jax.report.page import Page
-from oko_jax.storage import write_json
+from oko_jax.storage import exclusive, write_json
 
 
-def check_out_folder(out: Path, first_columns: Sequence[str]) -> None:
-    """Refuse a folder whose results.csv was not written by the study with these columns."""
+def claim_out_folder(out: Path, first_columns: Sequence[str]) -> AbstractContextManager[None]:
+    """Lock the folder, unless it has a results.csv that is not the study's with these columns."""
     results = out / "results.csv"
     if out.is_file():
         raise InputError(f"{out} is a file; --out names a folder")
     if results.exists() and list(open_csv(results).names[: len(first_columns)]) != [*first_columns]:
         raise InputError(f"{out} holds another study's results; choose another folder with --out")
+    return exclusive(out)
 
 
 def save_study(options: PosthocOptions, tables: Mapping[str, pd.DataFrame], page: Page) -> None:

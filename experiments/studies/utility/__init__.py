@@ -3,7 +3,7 @@
 import pandas as pd
 import tyro
 
-from experiments.studies.posthoc.folder import check_out_folder, save_study
+from experiments.studies.posthoc.folder import claim_out_folder, save_study
 from experiments.studies.posthoc.options import check_calibrator_names
 from experiments.studies.posthoc.sources import load_sources
 from experiments.studies.utility import page
@@ -16,10 +16,12 @@ def main(args: list[str]) -> None:
     options = tyro.cli(Options, args=args, prog="python -m experiments.run utility")
     options.check()
     names = check_calibrator_names(options.calibrators)
-    check_out_folder(options.out, SETTING)
-    sources = load_sources(options.predictions, options.runs, options.columns)
-    options.out.mkdir(parents=True, exist_ok=True)
+    with claim_out_folder(options.out, SETTING):
+        _run(options, names)
 
+
+def _run(options: Options, names: list[str]) -> None:
+    sources = load_sources(options.predictions, options.runs, options.columns)
     measured, findings = [], []
     for source in sources:
         tables, found = measure(source, names, options)
