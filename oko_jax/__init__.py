@@ -8,7 +8,7 @@ from typing import Any
 
 def __getattr__(name: str) -> Any:
     if name == "OkoClassifier":
-        from oko_jax.classifier import OkoClassifier
+        from oko_jax.classifier.estimator import OkoClassifier
 
         return OkoClassifier
     raise AttributeError(f"module 'oko_jax' has no attribute {name!r}")

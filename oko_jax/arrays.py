@@ -3,28 +3,23 @@
 JAX is never imported here: a `jax.Array` can only arrive if the caller has imported it.
 """
 
-import os
 import sys
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from oko_jax.threads import in_threads
+
 Array = Any
 """A NumPy array or a `jax.Array`."""
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK_CELLS = 2**18  # a block and its temporaries stay in cache
 _NARROW_COLUMNS = 48
-_MIN_ITEMS_FOR_THREADS = 4
-_MAX_THREADS = 8
 
 
 def on_device(*arrays: Array) -> bool:
@@ -67,45 +62,6 @@ def row_blocks(rows: int, columns: int, cells: int = BLOCK_CELLS) -> list[slice]
     """Consecutive slices of rows that hold about `cells` entries each."""
     step = max(1, cells // max(1, columns))
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-
-
-@cache
-def _helpers(process_id: int) -> ThreadPoolExecutor:
-    """Threads are kept, as new ones take longer to reach a free core than most jobs last."""
-    return ThreadPoolExecutor(_MAX_THREADS - 1, f"oko-{process_id}")
-
-
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order, on all cores. `np.errstate` does not reach the threads.
-
-    The caller works too and never waits for a helper to start, so calls may be nested.
-    Of several errors, that of the earliest item is raised.
-    """
-    if len(items) < _MIN_ITEMS_FOR_THREADS:
-        return [function(item) for item in items]
-    waiting = deque(enumerate(items))
-    results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
-
-    def work() -> None:
-        with suppress(IndexError):  # nothing is left
-            while not errors:
-                index, item = waiting.popleft()
-                try:
-                    results[index] = function(item)
-                except BaseException as error:
-                    errors[index] = error
-
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS, len(items))
-    helpers = [_helpers(os.getpid()).submit(work) for _ in range(threads - 1)]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    if errors:
-        raise errors[min(errors)]
-    return [results[index] for index in range(len(items))]
 
 
 def over_blocks(

@@ -18,11 +18,12 @@ from PIL import Image
 from experiments.benchmarks.cases import Case, Rival, baseline, limit
 from experiments.benchmarks.inputs import Photographs, Scored, Table
 from experiments.benchmarks.timing import Call
-from oko_jax import arrays, data
+from oko_jax import data
 from oko_jax.csv_files import write_csv
 from oko_jax.data.images import DEFAULT_IMAGE_SIZE
 from oko_jax.predictions import read_predictions, write_predictions
 from oko_jax.storage import atomic_path
+from oko_jax.threads import in_threads
 
 _FEW, _SMALL, _WIDE = 100, 2_000, 1_000
 _MOST_CELLS_FOR_PANDAS = 100_000  # to write: it is ten times as slow as Arrow
@@ -82,7 +83,7 @@ def _converting(source: Scored | Table) -> Call:
 
 def _formatting(source: Scored | Table) -> Call:
     columns = pa.table(_columns(source)).columns
-    return partial(arrays.in_threads, lambda column: len(column.cast(pa.string())), columns)
+    return partial(in_threads, lambda column: len(column.cast(pa.string())), columns)
 
 
 def _csv_limits(source: Scored | Table) -> Iterator[Case]:
@@ -149,8 +150,8 @@ def csv() -> Iterator[Case]:
     for shape in ((10_000, 10), (1_000_000, 10), (2_000, 1_000)):
         yield from prediction_cases(Scored(*shape, suffix=".csv"))
     yield from prediction_cases(Scored(25_000, 1_000, suffix=".npz"))
-    for rows in (1_500, 1_000_000):
-        yield from table_cases(Table(rows))
+    for table in (Table(1_500), Table(1_000_000), Table(1_000_000, gaps=0.05)):
+        yield from table_cases(table)
 
 
 def _by_pillow(side: int, file: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from oko_jax.metrics import inputs
 from oko_jax.metrics.binned import wilson
 from oko_jax.metrics.forecasts import Forecasts, forecasts
 from oko_jax.metrics.scores import row_nll_from_logits
+from oko_jax.threads import in_threads
 
 # Together, the three checks wrongly fail a calibrated model at most 5% of the time.
 _ECE_FALSE_ALARMS = 0.01
@@ -256,7 +257,7 @@ def _class_results(data: Labelled, names: list[str]) -> list[ClassResult]:
         expected.tolist(),
         metrics.per_class_recall(*pair, **weighted).tolist(),
         metrics.per_class_ece(*pair, **weighted).tolist(),
-        arrays.in_threads(examine_class, range(len(names))),
+        in_threads(examine_class, range(len(names))),
     )
     return [ClassResult(*row) for row in zip(names, *columns, strict=True)]
 

@@ -8,6 +8,7 @@ from oko_jax import arrays
 from oko_jax.calibrators.sample import Sample
 from oko_jax.calibrators.temperature import fit_ts_by_brier
 from oko_jax.metrics.inputs import Scores
+from oko_jax.threads import in_threads
 
 _TIE_BREAK = 1e-9
 _ROUNDING = 4e-15  # probabilities this close, in ratio, are a tie that a softmax has split
@@ -67,8 +68,8 @@ def one_versus_all(sample: Sample) -> Isotonic:
         return _curve(column, None, column[rows], None)
 
     classes = range(sample.classes)
-    in_threads = len(probs) > 10_000  # shorter sorts spend their time waiting for the interpreter
-    curves = arrays.in_threads(curve, classes) if in_threads else list(map(curve, classes))
+    is_long = len(probs) > 10_000  # shorter sorts spend their time waiting for the interpreter
+    curves = in_threads(curve, classes) if is_long else list(map(curve, classes))
     knots, levels = zip(*curves, strict=True)
     return Isotonic(np.concatenate(knots), np.concatenate(levels), np.cumsum([*map(len, knots)]))
 

@@ -12,6 +12,7 @@ from oko_jax import arrays
 from oko_jax.calibrators.steps import Step, run_steps, widened
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import Scores
+from oko_jax.threads import in_threads
 
 # A float32 gradient misplaces an optimum by about 1e-7, which costs about 1e-14 in loss.
 # Below this size the saving is not worth even that.
@@ -124,7 +125,7 @@ def check_amount(value: Any, name: str) -> float:
 
 def sweep(function: Callable[[Block], Sequence[Any]], blocks: Sequence[Block]) -> list[Any]:
     """The float64 totals, over all blocks, of the numbers or arrays that `function` gives."""
-    parts = arrays.in_threads(function, blocks)
+    parts = in_threads(function, blocks)
     return [np.add.reduce(column, dtype=float) for column in zip(*parts, strict=True)]
 
 

@@ -13,6 +13,7 @@ from oko_jax.calibrators.sample import Block, Sample, exp_in_place, sweep
 from oko_jax.calibrators.solvers import minimise_scalar
 from oko_jax.calibrators.steps import MASK_DEPTH, below_top
 from oko_jax.metrics.inputs import Scores
+from oko_jax.threads import in_threads
 
 Derivatives = Callable[[float], tuple[float, float]]
 """The slope and curvature of a loss, as a function of log(1 / T)."""
@@ -145,7 +146,7 @@ class TemperatureSearch:
             probs = np.exp(scale * at_labels) / totals
             return probs, scale * (at_labels - mean), scale**2 * variance
 
-        return arrays.join_blocks(arrays.in_threads(terms, range(len(self.blocks))))
+        return arrays.join_blocks(in_threads(terms, range(len(self.blocks))))
 
     def _with_prior(
         self, slope: float, curvature: float, prior: Derivatives | None, log_scale: float
@@ -193,11 +194,11 @@ def fit_ets(sample: Sample) -> Sample:
 
 def fit_ts_tva(sample: Sample) -> Sample:
     search = TemperatureSearch(sample)
-    rivals = arrays.in_threads(_split_off_top, search.blocks)
+    rivals = in_threads(_split_off_top, search.blocks)
 
     def loss_and_derivatives(log_scale: float) -> np.ndarray:
         scale = math.exp(log_scale)
-        terms = arrays.in_threads(lambda block: _top_versus_all(*block, scale), rivals)
+        terms = in_threads(lambda block: _top_versus_all(*block, scale), rivals)
         return np.sum(terms, axis=0)
 
     # The loss need not be convex, so a coarse grid picks the valley.

@@ -8,7 +8,8 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from oko_jax import data
-from oko_jax.classifier import OkoClassifier, saving
+from oko_jax.classifier import saving
+from oko_jax.classifier.on_datasets import DatasetClassifier
 from oko_jax.cli.files import check_output
 from oko_jax.deployment import Policy, act
 from oko_jax.deployment.frequencies import describe_frequencies
@@ -49,9 +50,9 @@ def run(options: Options) -> None:
     check_output_name(options.out)
     check_output(options.out, options.overwrite, *sources)
     print(f"backend: {backend.start()}")
-    classifier = OkoClassifier.load(options.model, method=options.method)
+    classifier = DatasetClassifier.load(options.model, method=options.method)
     if options.prior:
-        classifier.set_params(prior=",".join(options.prior))
+        classifier.prior = ",".join(options.prior)
     ensemble, prior, conformal = classifier.ensemble_, classifier.prior_, classifier.conformal()
     names = ensemble.class_names
     flagged: list[int] = []

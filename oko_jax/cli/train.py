@@ -10,9 +10,9 @@ from tyro.conf import Positional, arg
 
 from oko_jax import data
 from oko_jax.audit import Audit
-from oko_jax.classifier import OkoClassifier
 from oko_jax.classifier.assessment import assess_on
 from oko_jax.classifier.design import ALL_METHODS, MODELS, check_choices, image_side
+from oko_jax.classifier.on_datasets import DatasetClassifier
 from oko_jax.cli.model_folder import HELD_OUT, REPORT, TEST, check_folder, work_folder
 from oko_jax.data import Examples
 from oko_jax.predictions import Predictions, write_predictions
@@ -82,7 +82,7 @@ def run(options: Options) -> None:
     for leak in leaks:
         warnings.warn(leak, stacklevel=1)
 
-    classifier = OkoClassifier(
+    classifier = DatasetClassifier(
         options.method,
         model=options.model,
         backbone=options.backbone,

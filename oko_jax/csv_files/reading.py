@@ -22,6 +22,7 @@ from oko_jax.csv_files.layout import Layout, Record, find_layout, not_utf8, open
 from oko_jax.csv_files.numbers import encode, is_ambiguous, parse_numbers
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
+from oko_jax.threads import in_threads
 
 _CHUNK_BYTES = 4 << 20
 # Arrow pays for each column of each chunk, so a wide file that is read whole gets larger ones.
@@ -278,10 +279,10 @@ class Rows:
             values = _by_rows(table)
             if allow_missing or not np.isnan(values.min(initial=0)):
                 return values
-        columns = arrays.in_threads(parse, names)
+        columns = in_threads(parse, names)
         values = np.empty((len(self), len(columns)))
         # In blocks that stay in the cache, as each column is written with a stride.
-        arrays.in_threads(fill, arrays.row_blocks(len(self), 1, _ROWS_PER_BLOCK))
+        in_threads(fill, arrays.row_blocks(len(self), 1, _ROWS_PER_BLOCK))
         return values
 
     def not_a_number(self, name: str, row: int) -> InputError:
@@ -301,5 +302,5 @@ def _by_rows(table: Any) -> np.ndarray:
     def fill(index: int) -> None:
         values[starts[index] : starts[index + 1]] = batches[index].to_tensor(row_major=False)
 
-    arrays.in_threads(fill, [index for index, batch in enumerate(batches) if len(batch)])
+    in_threads(fill, [index for index, batch in enumerate(batches) if len(batch)])
     return values

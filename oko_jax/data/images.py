@@ -16,6 +16,7 @@ from oko_jax import arrays, limits
 from oko_jax.data.examples import PixelRange
 from oko_jax.data.pixels import full_scale, to_uint8
 from oko_jax.errors import InputError
+from oko_jax.threads import in_threads
 
 ImageFile = str | bytes  # a path, or an encoded image
 Shape = tuple[int, ...]
@@ -82,7 +83,7 @@ def _decode_all(files: Sequence[ImageFile], size: Shape, keep_small: bool) -> de
         processes = Parallel(n_jobs=-1, prefer="processes", idle_worker_timeout=_IDLE_SECONDS)
         batches = processes(map(delayed(decode), tasks))
     elif sum(_bytes_in(task[0]) for task in tasks) >= _BYTES_FOR_THREADS * len(tasks):
-        batches = arrays.in_threads(decode, tasks)
+        batches = in_threads(decode, tasks)
     else:
         batches = map(decode, tasks)
     return deque(chain.from_iterable(batches))

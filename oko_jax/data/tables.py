@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oko_jax import arrays
 from oko_jax.csv_files import CsvFile, Rows, open_csv
 from oko_jax.csv_files.numbers import is_ambiguous
 from oko_jax.data import dates
@@ -18,6 +17,7 @@ from oko_jax.data.image_folders import is_image_name
 from oko_jax.data.parts import Part, group_names
 from oko_jax.data.totals import table_rows
 from oko_jax.errors import InputError
+from oko_jax.threads import in_threads
 
 _MISSING_TEXT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # A column with no more text than this is a column of numbers with mistakes in it.
@@ -112,7 +112,7 @@ def _frame(rows: Rows, names: list[str], read: Callable[[str], Any]) -> Any:
         return np.require(column, requirements="W") if isinstance(column, np.ndarray) else column
 
     long = len(rows) > _ROWS_FOR_THREADS
-    columns = arrays.in_threads(own, names) if long else map(own, names)
+    columns = in_threads(own, names) if long else map(own, names)
     # Left unstacked, each column is a block of its own, which is slow where there are thousands.
     return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=not long)
 

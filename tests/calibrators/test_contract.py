@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from experiments.benchmarks.inputs import synthetic_predictions
-from oko_jax import arrays, calibrators, metrics, storage
+from oko_jax import calibrators, metrics, storage, threads
 from oko_jax.errors import InputError
 from oko_jax.metrics import utility
 
@@ -146,7 +146,7 @@ def test_fractional_weights_are_relative(name, data):
 def test_memory_stays_within_four_times_a_float32_input(name, options, monkeypatch):
     # Small blocks, run in turn, are to this input what the usual ones are to a large input.
     monkeypatch.setattr(utility, "_PRODUCT_CELLS", 2**16)
-    monkeypatch.setattr(arrays, "_MAX_THREADS", 1)
+    monkeypatch.setattr(threads, "_MAX_THREADS", 1)
     _, probs, labels = synthetic_predictions(20_000, 200)
     options = options | {"labels": labels, "probs": probs, "sample_weight": 1 + labels % 3}
     tracemalloc.start()

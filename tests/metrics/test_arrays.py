@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,24 +22,6 @@ def test_blocks_are_put_back_in_order():
     matrix, shifts = np.arange(2_000_000).reshape(-1, 10), np.arange(200_000)
     shifted = arrays.map_blocks(lambda block, shift: block - shift[:, None], matrix, shifts)
     assert_array_equal(shifted, matrix - shifts[:, None])
-
-
-def test_threads_can_be_nested():
-    totals = arrays.in_threads(lambda n: sum(arrays.in_threads(abs, range(n))), range(40))
-    assert totals == [n * (n - 1) // 2 for n in range(40)]
-
-
-def test_the_earliest_items_error_wins_even_if_it_comes_last():
-    second_failed = threading.Event()
-
-    def fail(item):
-        if item == 0:
-            second_failed.wait(timeout=1)
-        second_failed.set()
-        raise IndexError(f"item {item}")
-
-    with pytest.raises(IndexError, match="item 0"):
-        arrays.in_threads(fail, range(8))
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
