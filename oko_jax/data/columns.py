@@ -64,11 +64,18 @@ def training_columns(table: Any, kinds: Mapping[str, str], origin: object) -> An
     return table
 
 
+def as_floats(column: Any) -> np.ndarray:
+    """A column of any type of number as float64, with NaN for its gaps."""
+    if column.dtype == np.float64:  # pandas would search it for gaps to replace
+        return column.values
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
 def _find_identifiers(table: Any, labels: Any) -> list[Any]:
     """The columns that name or number rows. In a file sorted by class, they give the label away."""
     found = []
     for name, column in table.items():
-        if column.dtype.kind == "f" and _has_fractions(column.to_numpy(float, na_value=np.nan)):
+        if column.dtype.kind == "f" and _has_fractions(as_floats(column)):
             continue
         values, numeric = column.dropna() if column.hasnans else column, column.dtype.kind in "biuf"
         distinct, many = values.nunique(), len(values) >= _ROWS_TO_JUDGE

@@ -8,7 +8,7 @@ import numpy as np
 
 from oko_jax import limits
 from oko_jax.data import dates
-from oko_jax.data.columns import column_kinds, feature_columns, match_columns
+from oko_jax.data.columns import as_floats, column_kinds, feature_columns, match_columns
 from oko_jax.data.labels import as_text
 from oko_jax.errors import InputError
 
@@ -30,14 +30,13 @@ class _Numbers:
 
     @classmethod
     def fit(cls, column: Any) -> Self:
-        values = _numbers(column)
-        known = values[~np.isnan(values)]
-        if not known.size:
+        ordered = np.sort(_numbers(column))  # quicker than `np.median`, and it puts gaps last
+        known = ordered[: ordered.searchsorted(np.inf)]
+        if not (count := len(known)):
             return cls(0.0, 0.0, 0.0, False)
-        deviation = float(known.std()) if known.min() < known.max() else 0.0
-        return cls(
-            float(np.median(known)), float(known.mean()), deviation, len(known) < len(values)
-        )
+        median, mean = (known[(count - 1) // 2] + known[count // 2]) / 2, known.sum() / count
+        deviation = known.std(mean=mean) if known[0] < known[-1] else 0.0
+        return cls(float(median), float(mean), float(deviation), count < len(ordered))
 
     @property
     def width(self) -> int:
@@ -47,8 +46,10 @@ class _Numbers:
         values = _numbers(column)
         gaps = np.isnan(values)
         if self.deviation:
-            z = (np.where(gaps, self.median, values) - self.mean) / self.deviation
-            out[:, 0] = z.clip(-_LARGEST_Z, _LARGEST_Z)
+            z = values - self.mean
+            z[gaps] = self.median - self.mean
+            z /= self.deviation
+            out[:, 0] = z.clip(-_LARGEST_Z, _LARGEST_Z, out=z)
         if self.flag_gaps:
             out[:, 1] = gaps
 
@@ -197,11 +198,12 @@ def _days(column: Any, kind: str) -> np.ndarray:
 
 def _numbers(column: Any) -> np.ndarray:
     try:
-        values = column.to_numpy(np.float64, na_value=np.nan)
+        values = as_floats(column)
     except (TypeError, ValueError) as error:
         raise InputError(f"column {column.name!r} held numbers in training: {error}") from None
-    if (infinite := np.flatnonzero(np.isinf(values))).size:
-        raise InputError(f"column {column.name!r} is infinite in row {column.index[infinite[0]]}")
+    if (infinite := np.isinf(values)).any():
+        row = column.index[infinite.argmax()]
+        raise InputError(f"column {column.name!r} is infinite in row {row}")
     return values
 
 

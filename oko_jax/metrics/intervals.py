@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oko_jax import arrays
 from oko_jax.errors import InputError
 from oko_jax.metrics.inputs import as_numbers, check_count
+
+_BLOCK_VALUES = 2**17
 
 
 class Interval(NamedTuple):
@@ -27,12 +30,20 @@ def mean_interval(values: Any, level: float = 0.95, comparisons: int = 1) -> Int
     from scipy.special import stdtrit  # slow to import, and an audit does not need it
 
     tail = tail_probability(level, comparisons)
-    runs = np.array(as_numbers(values, "values"), float)
+    runs = np.asarray(as_numbers(values, "values"))
     if runs.ndim != 1 or runs.size == 0:
         raise InputError(f"values must hold one number for each run, but has shape {runs.shape}")
-    mean, radius = float(runs.mean()), math.nan
+    blocks = arrays.over_blocks(lambda rows: _moments(runs[rows]), runs[:, None], _BLOCK_VALUES)
+    mean, radius = sum(count / runs.size * centre for count, centre, _ in blocks), math.nan
     if runs.size > 1:
-        runs -= mean
-        variance = np.einsum("i,i->", runs, runs) / (runs.size - 1)
+        squares = (within + count * np.square(centre - mean) for count, centre, within in blocks)
+        variance = sum(squares) / (runs.size - 1)
         radius = float(stdtrit(runs.size - 1, 1 - tail) * math.sqrt(variance / runs.size))
     return Interval(mean, mean - radius, mean + radius)
+
+
+def _moments(values: np.ndarray) -> tuple[int, float, float]:
+    """The count, the mean, and the sum of squares about the mean."""
+    centred = values.astype(float)
+    centred -= (mean := float(centred.sum()) / len(centred))
+    return len(centred), mean, np.einsum("i,i->", centred, centred)

@@ -17,6 +17,9 @@ def test_mean_interval_is_students():
         metrics.mean_interval(runs)[1:], stats.ttest_1samp(runs, 0).confidence_interval()
     )
     assert_allclose(metrics.mean_interval([0.8]), [0.8, np.nan, np.nan])
+    drifting = np.linspace(-1, 2, 700_000) ** 3  # its blocks have different means
+    expected = stats.ttest_1samp(drifting, 0).confidence_interval()
+    assert_allclose(metrics.mean_interval(drifting)[1:], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("rows", [1000, 50_000])
