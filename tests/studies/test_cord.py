@@ -97,6 +97,8 @@ def test_it_runs_on_a_finished_oko_study(tmp_path):
     next(study.glob("runs/*/weights.npz")).unlink()
     with pytest.warns(UserWarning, match="no shift is measured.*weights"):
         cord.main(["--predictions", str(study), *QUICK, "--out", str(out)])
+    (earlier,) = out.glob("earlier/*")
+    assert pd.read_csv(earlier / "results.csv").equals(results) and len([*earlier.iterdir()]) == 4
     with pytest.raises(InputError, match="another study's results"):
         cord.main(["--predictions", str(study), "--out", str(study)])
 

@@ -78,13 +78,21 @@ def test_without_paths_the_sources_are_real_models_on_digits():
 
 
 def test_another_studys_folder_is_not_written_over(study):
-    with claim_out_folder(study, ["run"]), claim_out_folder(study / "new", ["source"]):
-        second = claim_out_folder(study, ["run"])
+    def claim(folder, first_column):
+        return claim_out_folder(folder, "cord", [first_column], ["intervals.csv"])
+
+    with claim(study, "run"), claim(study / "new", "source"):
+        second = claim(study, "run")
         with pytest.raises(InputError, match="another command"):
             second.__enter__()
     assert not (study / "new").exists()
     with pytest.raises(InputError, match="another study's results"):
-        claim_out_folder(study, ["source"])
+        claim(study, "source")
+    for name in ("config.json", "report.html", "intervals.csv"):
+        (theirs := study / name[0]).mkdir()
+        (theirs / name).write_text("mine")
+        with pytest.raises(InputError, match=f"{name} is not from the cord study"):
+            claim(theirs, "source")
 
 
 def test_bad_sources_name_their_cause(study):

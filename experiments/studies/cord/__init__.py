@@ -17,11 +17,7 @@ def main(args: list[str]) -> None:
     options = tyro.cli(Options, args=args, prog="python -m experiments.run cord")
     options.check()
     names = options.calibrator_names()
-    with claim_out_folder(options.out, SETTING):
-        _run(options, names)
-
-
-def _run(options: Options, names: list[str]) -> None:
+    lock = claim_out_folder(options.out, "cord", SETTING, ["intervals.csv"])
     sources = load_sources(options.predictions, options.runs, options.columns)
     if options.shifted and len(sources) > 1:
         raise InputError(f"--shifted belongs to one source, but there are {len(sources)}")
@@ -31,15 +27,16 @@ def _run(options: Options, names: list[str]) -> None:
         else make_shift(source, options.shift, options.corruptions, options.seed)
         for source in sources
     ]
-    results, findings = zip(
-        *(
-            measure(source, shift, names, options, len(sources))
-            for source, shift in zip(sources, shifts, strict=True)
-        ),
-        strict=True,
-    )
-    intervals = pd.concat(each.intervals for each in findings)
-    tables = {"results.csv": pd.concat(results), "intervals.csv": intervals}
-    save_study(options, tables, page.build(findings))
+    with lock:
+        results, findings = zip(
+            *(
+                measure(source, shift, names, options, len(sources))
+                for source, shift in zip(sources, shifts, strict=True)
+            ),
+            strict=True,
+        )
+        intervals = pd.concat(each.intervals for each in findings)
+        tables = {"results.csv": pd.concat(results), "intervals.csv": intervals}
+        save_study(options, tables, page.build(findings))
     print_table(page.headline_table(findings))
     print(f"Report: {options.out / 'report.html'}")

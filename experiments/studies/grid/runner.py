@@ -1,13 +1,13 @@
 """Runs what is missing from a study's folder, then reports on all of it."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from experiments.studies.folders import SUMMARY_FILES, refuse_others_files, set_aside
 from experiments.studies.grid.plan import PlannedRun, Study
 from oko_jax import csv_files, storage
 from oko_jax.errors import DivergenceError, InputError
@@ -16,8 +16,6 @@ from oko_jax.training.backend import Hosts
 from oko_jax.training.checkpoints import Checkpoints
 from oko_jax.training.progress import Progress
 from oko_jax.training.provenance import versions
-
-_SUMMARY_FILES = ("results.csv", "report.html", "config.json")
 
 
 def conduct(hosts: Hosts, plan: Callable[[], Study]) -> None:
@@ -80,16 +78,13 @@ def _make_trainers(asked: list[PlannedRun], together: int | None) -> dict[str, T
 
 
 def _claim(out: Path, study: Study) -> AbstractContextManager[None]:
-    taken = [name for name in _SUMMARY_FILES if (out / name).exists()]
     # A folder called runs is no proof: TensorBoard makes one too.
     first = next(out.glob("runs/*_seed*/run.json"), None)
     record = first and runs.read_record(first.parent)
     if record and not record.keys() >= set(study.cell_type._fields):
         raise InputError(f"{out} holds another kind of study; choose another --out")
-    if taken and not record:
-        raise InputError(
-            f"{out / taken[0]} is not from an {study.name} study; choose another --out"
-        )
+    if not record:
+        refuse_others_files(out, SUMMARY_FILES, study.name)
     (out / "runs").mkdir(parents=True, exist_ok=True)
     return storage.exclusive(out)
 
@@ -135,13 +130,7 @@ def _report(study: Study, asked: list[PlannedRun], out: Path) -> None:
     if outdated:
         print(f"left out: {len(outdated)} earlier runs with other data, settings or code")
     if (results := out / "results.csv").exists() and _listed_runs(results) & outdated:
-        # The table names the folder and moves last, so that a stopped move can be completed.
-        written = time.localtime(results.stat().st_mtime)
-        kept = out / "earlier" / time.strftime("%Y-%m-%d-%H%M%S", written)
-        kept.mkdir(parents=True, exist_ok=True)
-        for name in filter(lambda name: (out / name).exists(), reversed(_SUMMARY_FILES)):
-            (out / name).replace(kept / name)
-        print(f"their results and report are now in {kept}")
+        set_aside(out, SUMMARY_FILES)
 
     command = {
         "options": asdict(study.options) | asdict(study.grid),

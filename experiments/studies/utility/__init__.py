@@ -11,24 +11,23 @@ from experiments.studies.utility.findings import SETTING, measure
 from experiments.studies.utility.options import Options
 from oko_jax.report.tables import print_table
 
+_TABLES = ("utilities.csv", "sample_size.csv", "bins.csv", "patching.csv")
+
 
 def main(args: list[str]) -> None:
     options = tyro.cli(Options, args=args, prog="python -m experiments.run utility")
     options.check()
     names = check_calibrator_names(options.calibrators)
-    with claim_out_folder(options.out, SETTING):
-        _run(options, names)
-
-
-def _run(options: Options, names: list[str]) -> None:
+    lock = claim_out_folder(options.out, "utility", SETTING, _TABLES)
     sources = load_sources(options.predictions, options.runs, options.columns)
-    measured, findings = [], []
-    for source in sources:
-        tables, found = measure(source, names, options)
-        measured.append(tables)
-        findings.append(found)
-        print_table(page.score_table(found))
-        print()
-    joined = {f"{part}.csv": pd.concat(each[part] for each in measured) for part in measured[0]}
-    save_study(options, joined, page.build(findings))
+    with lock:
+        measured, findings = [], []
+        for source in sources:
+            tables, found = measure(source, names, options)
+            measured.append(tables)
+            findings.append(found)
+            print_table(page.score_table(found))
+            print()
+        joined = {f"{part}.csv": pd.concat(each[part] for each in measured) for part in measured[0]}
+        save_study(options, joined, page.build(findings))
     print(f"Report: {options.out / 'report.html'}")
