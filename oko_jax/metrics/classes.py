@@ -27,7 +27,9 @@ def per_class_recall(probs: Any, labels: Any, *, sample_weight: Any = None) -> A
     first, *others = scan_probs(tally, matrix, labels, weights)
     wrong, right = sum(others, first).reshape(classes, 2).T
     counts = wrong + right
-    return right / xp.where(counts > 0, counts, xp.nan)
+    recall = right / xp.where(counts > 0, counts, xp.nan)
+    # A bin drops a label that is out of range, and with it the NaN that `jit` has for an error.
+    return recall + 0 * xp.sum(weights) if arrays.is_traced(weights) else recall
 
 
 def balanced_accuracy(probs: Any, labels: Any, *, sample_weight: Any = None) -> float:

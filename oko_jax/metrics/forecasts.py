@@ -55,7 +55,7 @@ def forecasts(probs: Any, labels: Any, sample_weight: Any, of_class: int | None)
     """Checked forecasts that the label is `of_class`, or with None, that the top class is right."""
     blocks = scan_forecasts(tuple, probs, labels, sample_weight, of_class)
     probability, happened, weights = zip(*blocks, strict=True)
-    joined_weights = None if sample_weight is None else join_blocks(weights)
+    joined_weights = None if weights[0] is None else join_blocks(weights)
     return Forecasts(join_blocks(probability), join_blocks(happened), joined_weights)
 
 

@@ -104,10 +104,21 @@ def labelled_matrix(
 ) -> tuple[Array, Array, Array | None]:
     """A `probs_matrix` with its checked labels and weights, on a device if any of them is."""
     matrix = probs_matrix(probs)
-    labels = check_labels(labels, *matrix.shape)
-    weights = check_weights(sample_weight, len(matrix))
+    labels, weights = labels_and_weights(labels, sample_weight, *matrix.shape)
     xp = namespace(matrix, labels, weights)
     return xp.asarray(matrix), xp.asarray(labels), None if weights is None else xp.asarray(weights)
+
+
+def labels_and_weights(
+    labels: Any, sample_weight: Any, rows: int, classes: int
+) -> tuple[Array, Array | None]:
+    """Under `jit`, a label that is out of range gets a weight of NaN, which reaches the result."""
+    labels, weights = check_labels(labels, rows, classes), check_weights(sample_weight, rows)
+    if is_traced(labels):
+        weights = 1.0 if weights is None else weights
+        is_valid = ((labels >= 0) & (labels < classes)) | (weights == 0)
+        weights = namespace(labels).where(is_valid, weights, np.nan)
+    return labels, weights
 
 
 def check_logits(logits: Any, name: str = "logits") -> Array:

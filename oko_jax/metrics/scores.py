@@ -12,10 +12,10 @@ from oko_jax.errors import InputError
 from oko_jax.metrics.forecasts import top_label
 from oko_jax.metrics.inputs import (
     PROBABILITY_FLOOR,
-    check_labels,
     check_logits,
     check_weights,
     labelled_matrix,
+    labels_and_weights,
     probs_matrix,
     scan_probs,
 )
@@ -48,8 +48,7 @@ def nll(probs: Any, labels: Any, *, sample_weight: Any = None) -> float:
 def nll_from_logits(logits: Any, labels: Any, *, sample_weight: Any = None) -> float:
     """Mean negative log-likelihood by log-softmax, which needs no floor."""
     matrix = check_logits(logits)
-    labels = check_labels(labels, *matrix.shape)
-    weights = check_weights(sample_weight, len(matrix))
+    labels, weights = labels_and_weights(labels, sample_weight, *matrix.shape)
     losses = arrays.map_blocks(row_nll_from_logits, matrix, labels)
     if weights is not None:  # a row of weight 0 may have an infinite loss
         losses = namespace(losses, weights).where(weights > 0, losses, 0)
@@ -93,8 +92,7 @@ def tpcr_split(
 ) -> ChangedPredictions:
     """The TPCR by outcome. Accuracy changes by `corrected - broken`."""
     before, after, classes = _top_classes(original, calibrated)
-    labels = check_labels(labels, len(before), classes)
-    weights = check_weights(sample_weight, len(before))
+    labels, weights = labels_and_weights(labels, sample_weight, len(before), classes)
     outcomes = (after == labels, before == labels, (before != labels) & (after != labels))
     return ChangedPredictions(
         *(scalar(weighted_mean((before != after) & outcome, weights)) for outcome in outcomes)

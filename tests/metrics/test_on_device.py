@@ -39,6 +39,20 @@ def test_jit_in_float32_agrees_with_the_host(make_predictions, name):
     assert_allclose(on_device, plain_and_weighted(probs, labels, weights), rtol=1e-5, atol=2e-6)
 
 
+@pytest.mark.parametrize("name", CLOSED_FORMS)
+def test_under_jit_a_label_out_of_range_gives_nan(make_predictions, name):
+    probs, labels = make_predictions(50, 4, sharpness=0.6)
+    metric = jax.jit(CLOSED_FORMS[name])
+    for wrong in (-1, 4):
+        assert np.isnan(np.array(metric(probs, np.r_[wrong, labels[1:]]))).any()
+
+
+def test_under_jit_padding_of_weight_zero_may_have_any_label(make_predictions):
+    probs, labels = make_predictions(50, 4)
+    padded = jax.jit(metrics.nll)(probs, np.r_[-1, labels[1:]], sample_weight=np.arange(50) > 0)
+    assert_allclose(padded, metrics.nll(probs[1:], labels[1:]), rtol=1e-5)
+
+
 def test_a_win_by_one_float_is_no_changed_prediction():
     original = np.array([[0.2, 0.8]], np.float32)
     barely = np.array([[0.5, np.nextafter(np.float32(0.5), 1)]], np.float32)
