@@ -1,5 +1,6 @@
 """The errors that a user can mend, and how a command shows them."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ def plain_errors() -> Iterator[None]:
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         try:
             yield
+        except BrokenPipeError:  # whoever reads the output, such as `head`, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(141) from None
         except (InputError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             raise SystemExit(2) from None

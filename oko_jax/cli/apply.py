@@ -8,6 +8,7 @@ from tyro.conf import Positional, arg
 
 from oko_jax.cli.files import PredictionsFile, check_output
 from oko_jax.deployment import Bundle, Policy
+from oko_jax.errors import InputError
 from oko_jax.predictions import Columns, write_predictions
 from oko_jax.predictions.writing import check_output_name
 from oko_jax.report.audit_text import wrap
@@ -32,6 +33,8 @@ def run(options: Options) -> None:
     options.policy.check()
     check_output_name(options.out)
     check_output(options.out, options.overwrite, *inputs)
+    if options.calibrator.is_dir():
+        raise InputError(f"{options.calibrator} is no calibrator; for a model, use `oko predict`")
     bundle = Bundle.load(options.calibrator)
     predictions = bundle.read(options.predictions, options.columns)
     outcome = bundle.apply(predictions, options.policy)

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 from tyro.conf import Positional, arg
 
 from oko_jax import data
 from oko_jax.classifier import saving
+from oko_jax.classifier.ensemble import Ensemble
 from oko_jax.classifier.on_datasets import DatasetClassifier
 from oko_jax.cli.files import check_output
+from oko_jax.cli.row_columns import row_columns
 from oko_jax.deployment import Policy, act
 from oko_jax.deployment.frequencies import describe_frequencies
 from oko_jax.predictions import Predictions
@@ -29,6 +32,12 @@ class Options:
     """An image, a folder of them, a CSV table or manifest, an .npy, or an .npz with `x`."""
     out: Path
     """The .csv or .npz file to write."""
+    labelled: bool = False
+    """INPUT is labelled data, as for `oko train`. Write its labels too, for `oko audit`."""
+    label: str | None = None
+    """Its label column, if that is not `label`."""
+    group: str | None = None
+    """Its column of patients, sites or the like, whose rows `oko audit` takes as related."""
     prior: tuple[str, ...] = ()
     """Predict for other class frequencies: `train`, `uniform`, `0.9 0.1` or `cat=90 dog=10`."""
     coverage: float | None = None
@@ -58,14 +67,14 @@ def run(options: Options) -> None:
     flagged: list[int] = []
 
     def blocks() -> Iterator[Block]:
-        for ids, inputs in data.iter_inputs(options.input, ensemble.form, batch_size=_ROWS_AT_ONCE):
-            features, others = ensemble.features(inputs), {"id": ids}
+        for inputs, others in _batches(options, ensemble):
+            features, scores_at = ensemble.features(inputs), len(others)
             probs = ensemble.probs_of_features(features, prior)
             if ensemble.pool:
                 others["unknown_score"], others["unknown"] = ensemble.unknown_of_features(features)
                 flagged.append(others["unknown"].sum())
             outcome = act(probs, names, policy, conformal=conformal, sets_prior=prior)
-            predictions = Predictions({"probs": probs}, names, others=others, scores_at=1)
+            predictions = Predictions({"probs": probs}, names, others=others, scores_at=scores_at)
             yield Block(predictions, outcome.sets, outcome.decisions)
 
     rows = write_blocks(options.out, blocks())
@@ -75,3 +84,15 @@ def run(options: Options) -> None:
     print(wrap(f"Wrote {options.out}: {rows:,} rows, predicted for {assumed}."))
     if ensemble.pool:
         print(f"{sum(flagged):,} of them are flagged as of an unknown class.")
+
+
+def _batches(options: Options, ensemble: Ensemble) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
+    """Inputs, and the columns that go before their probabilities."""
+    source, form, names = options.input, ensemble.form, ensemble.class_names
+    if not (options.labelled or options.label or options.group):
+        for ids, inputs in data.iter_inputs(source, form, batch_size=_ROWS_AT_ONCE):
+            yield inputs, {"id": ids}
+        return
+    label = options.label or "label"
+    examples = data.load_test_set(source, names, form, label=label, group=options.group)
+    yield examples.inputs, row_columns(examples, names, np.arange(len(examples)))

@@ -14,6 +14,7 @@ from oko_jax.classifier.assessment import assess_on
 from oko_jax.classifier.design import ALL_METHODS, MODELS, check_choices, image_side
 from oko_jax.classifier.on_datasets import DatasetClassifier
 from oko_jax.cli.model_folder import HELD_OUT, REPORT, TEST, check_folder, work_folder
+from oko_jax.cli.row_columns import row_columns
 from oko_jax.data import Examples
 from oko_jax.predictions import Predictions, write_predictions
 from oko_jax.report.model_page import format_model, model_page
@@ -54,7 +55,7 @@ class Options:
     mirror: bool = False
     """Also train on mirrored images. Never use this for digits or text."""
     folds: int | None = None
-    """How many networks to cross-fit: 5, or 10 for a linear model, or 1 for large data."""
+    """Networks to cross-fit, 2 or more. By default 5; 10 if linear; one alone for large data."""
     set: Annotated[tuple[str, ...], arg(metavar="NAME=VALUE ...")] = ()
     """Hyperparameters to override, such as `steps=500 learning_rate=0.001`."""
     seed: int = 0
@@ -122,10 +123,7 @@ def _leaks(test: Examples, train: Examples, pool: Any) -> list[str]:
 def _write_rows(path: Path, audit: Audit, examples: Examples, rows: np.ndarray) -> None:
     """The audited predictions, as a file that `oko audit` and `oko calibrate` read."""
     names = tuple(result.name for result in audit.classes)
-    others = {"id": rows if examples.ids is None else examples.ids[rows]}
-    others["label"] = np.array(names)[audit.data.labels]
-    if examples.groups is not None:
-        others["group"] = examples.groups[rows]
+    others = row_columns(examples, names, rows)
     if audit.data.weights is not None:
         others["sample_weight"] = audit.data.weights
     scores = {"probs": audit.data.probs}

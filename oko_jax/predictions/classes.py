@@ -10,7 +10,7 @@ import numpy as np
 from oko_jax.errors import InputError
 from oko_jax.wording import some
 
-_MISSING = ("", "na", "nan", "null", "#n/a", "<na>")
+_MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _NEGATIVE_AND_POSITIVE = (
     ("0", "1"),
     ("-1", "1"),

@@ -1,5 +1,6 @@
 """Read a predictions file into checked arrays."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -258,6 +259,12 @@ def _weights_and_groups(
         if "" in texts:
             row = int(np.argmax(groups == texts.index("")))
             raise InputError(f"{source.where(row)}: the group in {name!r} is missing")
+    elif name := source.find("group"):  # as often a grouping to compare as one of related rows
+        warnings.warn(
+            f"{source.path}: rows count as independent; if {name!r} marks related ones, such as "
+            f"one patient's, pass --group-column {name}",
+            stacklevel=3,
+        )
     return weights, groups
 
 

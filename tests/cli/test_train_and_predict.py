@@ -59,6 +59,17 @@ def test_the_model_folder_has_the_report_and_predictions_that_audit_reads(folder
         assert accuracy > 0.88 and f"{accuracy:.4f}" in page
 
 
+def test_labelled_predictions_keep_their_groups_for_the_audit(folder, tmp_path, capsys):
+    out, columns = tmp_path / "new.csv", ["--label", "outcome", "--group", "patient"]
+    oko("predict", folder / "model", folder / "new.csv", "--out", out, *columns)
+    assert out.read_text() == (folder / "model" / "test.csv").read_text()
+    oko("audit", out)
+    assert "250 groups" in capsys.readouterr().out
+    out.write_text(out.read_text().replace("groups", "group", 1))
+    oko("audit", out)
+    assert "pass --group-column group" in capsys.readouterr().err
+
+
 def test_a_moved_model_predicts_the_same_in_a_new_process(folder, tmp_path):
     shutil.copytree(folder / "model", tmp_path / "elsewhere")
     command = ["predict", "elsewhere", folder / "new.csv", "--out", "p.csv"]
