@@ -67,6 +67,15 @@ def test_only_a_number_is_made_negative_by_brackets_or_a_trailing_minus(saved):
     assert values[0] == -0.12 and text_rows.tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("rows", [50, 200_000])
+def test_an_archive_that_is_cut_short_is_named(tmp_path, rows):
+    packed = gzip.compress(("p,t\n" + "".join(f"{n},x\n" for n in range(rows))).encode())
+    (path := tmp_path / "cut.csv.gz").write_bytes(packed[:-40])
+    for read in (lambda file: file.read(), lambda file: list(file.chunks())):
+        with pytest.raises(InputError, match=r"cut\.csv\.gz cannot be read"):
+            read(open_csv(path))
+
+
 def test_one_column_of_decimal_commas_is_not_two_columns(saved):
     rows = open_csv(saved("score\n0,5\n1\n0,25\n")).read()
     assert rows.numbers(["score"]).ravel().tolist() == [0.5, 1, 0.25]

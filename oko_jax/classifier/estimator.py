@@ -27,7 +27,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator, DatasetClassifier):
         image_size: the side that larger images are reduced to, and that a backbone works at.
         prior: the class frequencies to predict for: "train", "uniform", numbers, or a dict of them.
             It can be changed after fitting.
-        folds: how many networks to cross-fit: 5, or 10 for a linear model, or 1 for large data.
+        folds: networks to cross-fit, 2 or more. By default 5; 10 if linear; one for large data.
         settings: hyperparameters to override, such as {"steps": 500, "mirror": True}.
     """
 

@@ -8,10 +8,11 @@ from scipy import sparse
 
 from oko_jax import data, limits
 from oko_jax.data import Dataset, Examples, InputForm
-from oko_jax.data.columns import feature_columns, training_columns
+from oko_jax.data.columns import check_names_differ, feature_columns, training_columns
 from oko_jax.data.labels import as_text
 from oko_jax.data.parts import group_names
 from oko_jax.data.sources import training_array
+from oko_jax.data.text_numbers import as_numbers, with_numbers_read
 from oko_jax.errors import InputError
 from oko_jax.wording import some
 
@@ -33,7 +34,7 @@ def to_dataset(x: Any, y: Any, groups: Any, image_side: int) -> tuple[Dataset, n
 
     inputs, pixel_range = _dense(x), None
     if isinstance(inputs, pd.DataFrame):
-        inputs = feature_columns(inputs, labels)
+        inputs = feature_columns(with_numbers_read(inputs), labels)
     else:
         inputs, pixel_range = training_array(inputs, image_side, "X")
     if groups is not None and np.ndim(groups) == 1:
@@ -56,7 +57,11 @@ def to_inputs(x: Any, form: InputForm, origin: str = "X") -> Any:
                 f"{origin} needs the {form.shape[0]} training columns, not shape {inputs.shape}"
             )
         inputs = pd.DataFrame(inputs, columns=list(form.columns))
-    return training_columns(inputs, form.columns, origin)
+    table = training_columns(inputs, form.columns, origin)
+    for name, dtype in table.dtypes.items():
+        if form.columns[name] == "number" and dtype.kind == "O":
+            table[name] = as_numbers(table[name])
+    return table
 
 
 def _dense(x: Any) -> Any:
@@ -67,13 +72,15 @@ def _dense(x: Any) -> Any:
         return x.astype(np.float32).toarray()
     if not isinstance(x, pd.DataFrame):
         try:
-            x = np.asarray(x)
+            array = np.asarray(x)
         except ValueError:
             raise InputError(
                 "the rows of X differ in shape; resize images alike, or give their folder to "
                 "`oko_jax.data.load_dataset` and `fit_dataset`"
             ) from None
-        if x.ndim != 2 or x.dtype.kind in "biuf":
-            return x
-        x = pd.DataFrame(x)
-    return x.rename(columns=str).reset_index(drop=True)
+        if array.ndim != 2 or array.dtype.kind in "biuf":
+            return array
+        x = pd.DataFrame(np.asarray(x, object))  # lists that mix numbers and text keep the numbers
+    x = x.rename(columns=str).reset_index(drop=True)
+    check_names_differ(x)
+    return x

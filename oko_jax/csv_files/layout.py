@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -35,8 +35,18 @@ class Record(NamedTuple):
 
 
 @contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """The file's content, unpacked if it is compressed."""
+    with pa.input_stream(path) as stream:
+        try:
+            yield stream
+        except OSError as error:  # Arrow's, for a damaged archive, name no file
+            raise InputError(f"{path} cannot be read: {error}") from None
+
+
+@contextmanager
 def open_text(path: Path, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
-    with io.TextIOWrapper(pa.input_stream(path), "utf-8", errors, newline="") as text:
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8", errors, newline="") as text:
         yield text
 
 

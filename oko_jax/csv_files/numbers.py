@@ -9,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|[?.\-\x{2013}\x{2014}])$"
-_USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", "?")  # those of _MISSING that programs write
+WRITTEN_GAPS = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+"""What programs write for a missing value. It is a gap in any column."""
+GAPS = (*{gap.lower() for gap in WRITTEN_GAPS}, "none", "?", ".", "-", "\u2013", "\u2014")
+"""In lower case, what is a gap among numbers or dates, but could be a category."""
+
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # 1,234 and 1.234 could be either a thousand or one, so they say nothing about the decimal mark.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -76,7 +79,7 @@ def _parse_plain(cells: Any) -> np.ndarray | None:
     """Numbers and gaps as programs write them, much faster than any spelling; or else None."""
 
     def fill_gaps(cells: Any) -> Any:
-        return pc.if_else(pc.is_in(cells, pa.array(_USUAL_GAPS)), "nan", cells)
+        return pc.if_else(pc.is_in(cells, pa.array(WRITTEN_GAPS)), "nan", cells)
 
     for prepare in (lambda cells: cells, fill_gaps):
         with suppress(pa.ArrowInvalid):
@@ -87,7 +90,7 @@ def _parse_plain(cells: Any) -> np.ndarray | None:
 
 def _parse_any_spelling(cells: Any, mark: str | None) -> tuple[np.ndarray, np.ndarray]:
     cells = pc.utf8_trim_whitespace(cells)
-    missing = pc.match_substring_regex(cells, _MISSING)
+    missing = pc.is_in(pc.utf8_lower(cells), pa.array(GAPS))
     text = pc.utf8_trim(pc.replace_substring(cells, "\u2212", "-"), _UNITS)
     if pc.any(pc.or_(pc.starts_with(text, "("), pc.ends_with(text, "-"))).as_py():
         text = pc.utf8_trim(pc.replace_substring_regex(text, _ACCOUNTANTS_MINUS, r"-\1\2"), _UNITS)

@@ -18,11 +18,20 @@ import pyarrow.csv
 
 from oko_jax import arrays, limits
 from oko_jax.csv_files import formulas
-from oko_jax.csv_files.layout import Layout, Record, find_layout, not_utf8, open_text, records
+from oko_jax.csv_files.layout import (
+    Layout,
+    Record,
+    find_layout,
+    not_utf8,
+    open_bytes,
+    open_text,
+    records,
+)
 from oko_jax.csv_files.numbers import encode, is_ambiguous, parse_numbers
 from oko_jax.errors import InputError
 from oko_jax.storage import PathLike
 from oko_jax.threads import in_threads
+from oko_jax.wording import some
 
 _CHUNK_BYTES = 4 << 20
 # Arrow pays for each column of each chunk, so a wide file that is read whole gets larger ones.
@@ -70,7 +79,7 @@ class CsvFile:
     def require(self, name: str) -> str:
         found = self.find(name)
         if found is None:
-            listed = ", ".join(map(repr, self.names[:20])) + (", ..." * (len(self.names) > 20))
+            listed = some(self.names, 20)
             raise InputError(f"{self.path} has no column {name!r}; its columns are {listed}")
         return found
 
@@ -112,7 +121,7 @@ class CsvFile:
 
     @contextmanager
     def _body(self) -> Iterator[Any]:
-        with pa.input_stream(self.path) as stream:
+        with open_bytes(self.path) as stream:
             stream.read(self.layout.header_bytes)
             yield stream
 

@@ -25,10 +25,14 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(name) is not None
 
 
-def feature_columns(table: Any, labels: Any = None, where: dates.Where | None = None) -> Any:
-    """The table without its identifiers, and with numbers and dates typed as such."""
+def check_names_differ(table: Any) -> None:
     if len(repeated := table.columns[table.columns.duplicated()]):
         raise InputError(f"the table has more than one column called {some(repeated.unique())}")
+
+
+def feature_columns(table: Any, labels: Any = None, where: dates.Where | None = None) -> Any:
+    """The table without its identifiers, and with numbers and dates typed as such."""
+    check_names_differ(table)
     table, kinds = table.infer_objects(), {}
     for name, dtype in table.dtypes.items():
         if (
@@ -44,7 +48,7 @@ def feature_columns(table: Any, labels: Any = None, where: dates.Where | None = 
 
 
 def column_kinds(table: Any) -> dict[str, str]:
-    """Each column's kind: "number", "text" or one of `dates.KINDS`."""
+    """Each column's kind: "number", "text" or a kind of date."""
 
     def kind(name: str, code: str) -> str:
         if code == "M":
@@ -59,7 +63,7 @@ def training_columns(table: Any, kinds: Mapping[str, str], origin: object) -> An
     names = match_columns(kinds, list(table.columns), origin)
     table = table[list(names.values())].set_axis(list(names), axis=1)
     for name, kind in kinds.items():
-        if kind in dates.KINDS:
+        if dates.is_date(kind):
             table[name] = dates.read_dates(table[name], kind)[0]
     return table
 

@@ -10,29 +10,40 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oko_jax.csv_files.numbers import GAPS
 from oko_jax.errors import InputError
 
-# A column's kind records how its training rows wrote 01/02/2024, if they showed that.
-DATE, DAY_FIRST, MONTH_FIRST = KINDS = ("date", "date, day first", "date, month first")
+# A column's kind records how its training rows wrote 01/02/2024, if they showed that. If their
+# years had two digits, it ends with the first year that those can mean.
+DATE, DAY_FIRST, MONTH_FIRST = "date", "date, day first", "date, month first"
+_FROM = ", from "
 
 _YEAR = r"(?:\d{4}|\d\d)"
 _EITHER_ORDER = rf"\d\d?/\d\d?/{_YEAR}|\d\d?-\d\d?-\d{{4}}"
 # Each spelling of a day, and its formats once the separators are spaces.
 _SPELLINGS = {
     r"\d{4}[-/.]\d\d?[-/.]\d\d?": ("%Y %m %d",),
-    r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d": ("%d %m %Y", "%d %m %y"),
-    rf"\d\d?[- ][A-Za-z]{{3,9}}[- ]{_YEAR}": ("%d %b %Y", "%d %B %Y", "%d %b %y"),
+    r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d": ("%d %m %Y",),
+    rf"\d\d?[- ][A-Za-z]{{3,9}}[- ]{_YEAR}": ("%d %b %Y", "%d %B %Y"),
     r"[A-Za-z]{3,9} \d\d?,? \d{4}": ("%b %d %Y", "%B %d %Y"),
 }
-_ORDERS = {DAY_FIRST: ("%d %m %Y", "%d %m %y"), MONTH_FIRST: ("%m %d %Y", "%m %d %y")}
+_ORDERS = {DAY_FIRST: ("%d %m %Y",), MONTH_FIRST: ("%m %d %Y",)}
 _DAY = "|".join([*_SPELLINGS, _EITHER_ORDER])
 _MOMENT = rf"^(?P<day>{_DAY})[T, ]*(?P<time>(?:\d\d?:\d\d.*)?)$"
-_GAPS = ("", "-", "?", ".", "nat", "na", "n/a", "none", "null")
+_GAPS = (*GAPS, "nat", "0000-00-00", "0000-00-00 00:00:00")
+_SHORT_YEAR = re.compile(r"(?!\d{4})(.*\D)(\d\d)")
+# Without this many years that a column leaves out, nothing shows where its century begins.
+_UNUSED_YEARS = 10
+_YEARS_AHEAD = 15
 _SAMPLE = 100
 # A column with more other text than this is not one of dates with mistakes in it.
 _STRAY_SHARE = 0.2
 
 Where = Callable[[int], str]
+
+
+def is_date(kind: str) -> bool:
+    return kind.startswith(DATE)
 
 
 def holds_dates(column: Any) -> bool:
@@ -42,7 +53,7 @@ def holds_dates(column: Any) -> bool:
     sample = column.take(known[:: 1 + len(known) // _SAMPLE]).tolist()
     texts, match = [str(value).strip() for value in sample], re.compile(_MOMENT).match
     found = [match(text) for text in texts if text.lower() not in _GAPS]
-    dates = sum(bool(m and any(_day(m["day"], order) for order in _ORDERS)) for m in found)
+    dates = sum(bool(m and any(_day(m["day"], order, 2000) for order in _ORDERS)) for m in found)
     return dates > (1 - _STRAY_SHARE) * len(found)
 
 
@@ -64,8 +75,12 @@ def read_dates(column: Any, kind: str = DATE, where: Where | None = None) -> tup
     parts = pc.extract_regex(cells, _MOMENT)
     (days, of_day), (times, of_time) = (_distinct(parts, name) for name in ("day", "time"))
 
+    kind, _, saved_year = kind.partition(_FROM)
+    first_year = int(saved_year) if saved_year else _first_year(days, column.name)
     orders = [kind] if kind in _ORDERS else list(_ORDERS)
-    readings = {order: np.array([_day(day, order) for day in days], "M8[s]") for order in orders}
+    readings = {
+        order: np.array([_day(day, order, first_year) for day in days], "M8[s]") for order in orders
+    }
     orders.sort(key=lambda order: np.isnat(readings[order])[of_day].sum())
     best, other = (readings[order][of_day] for order in (orders[0], orders[-1]))
     moments = best + _times(times)[of_time]
@@ -77,7 +92,21 @@ def read_dates(column: Any, kind: str = DATE, where: Where | None = None) -> tup
     if differing.size and not np.isnat(other[differing]).any():
         both = " or ".join(str(reading[differing[0]])[:10] for reading in (best, other))
         raise fault(differing[0], f"which could be {both}; write its dates in that form")
-    return moments, orders[0] if differing.size else kind
+    kind = orders[0] if differing.size else kind
+    return moments, f"{kind}{_FROM}{first_year}" if first_year else kind
+
+
+def _first_year(days: list[str], name: object) -> int:
+    """Where the hundred years begin that centre on a column's two-digit years; 0 if it has none."""
+    years = np.unique([int(short[2]) for day in days if (short := _SHORT_YEAR.fullmatch(day))])
+    if not years.size:
+        return 0
+    steps = np.diff(years, append=years[0] + 100)
+    if steps.max() <= _UNUSED_YEARS:
+        raise InputError(f"column {name!r}: its years span about a century; write them in full")
+    centre = int(years[steps.argmax()] + steps.max() // 2 + 50)
+    latest = datetime.now().year + _YEARS_AHEAD
+    return latest - (latest - centre) % 100 - 50
 
 
 def _distinct(parts: Any, name: str) -> tuple[list[str], np.ndarray]:
@@ -87,7 +116,10 @@ def _distinct(parts: Any, name: str) -> tuple[list[str], np.ndarray]:
     return values.to_pylist(), np.asarray(pc.index_in(texts, value_set=values))
 
 
-def _day(text: str, order: str) -> datetime | None:
+def _day(text: str, order: str, first_year: int) -> datetime | None:
+    if short := _SHORT_YEAR.fullmatch(text):
+        text = f"{short[1]}{first_year + (int(short[2]) - first_year) % 100}"
+    text = re.sub(r"(?i)\bsept\b", "Sep", text)
     for spelling, formats in (_SPELLINGS | {_EITHER_ORDER: _ORDERS[order]}).items():
         for pattern in formats if re.fullmatch(spelling, text) else ():
             with suppress(ValueError):

@@ -139,7 +139,7 @@ class TableEncoder:
         kinds = kinds or column_kinds(feature_columns(table))
 
         def rule(column: Any, kind: str) -> _Rule:
-            if kind in dates.KINDS:
+            if dates.is_date(kind):
                 return _Dates.fit(column, kind)
             return (_Numbers if kind == "number" else _Categories).fit(column)
 

@@ -9,20 +9,17 @@ import numpy as np
 import pandas as pd
 
 from oko_jax.csv_files import CsvFile, Rows, open_csv
-from oko_jax.csv_files.numbers import is_ambiguous
+from oko_jax.csv_files.numbers import WRITTEN_GAPS
 from oko_jax.data import dates
 from oko_jax.data.columns import feature_columns, is_id_name, match_columns
 from oko_jax.data.form import InputForm
 from oko_jax.data.image_folders import is_image_name
 from oko_jax.data.parts import Part, group_names
+from oko_jax.data.text_numbers import has_mistakes
 from oko_jax.data.totals import table_rows
 from oko_jax.errors import InputError
 from oko_jax.threads import in_threads
 
-_MISSING_TEXT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-# A column with no more text than this is a column of numbers with mistakes in it.
-_STRAY_TEXT_SHARE = 0.2
-_FEW_CODES = 10
 _ROWS_FOR_THREADS = 10_000
 
 
@@ -37,7 +34,7 @@ def read_labelled_csv(path: Path, label: str, group: str | None, form: InputForm
         group = group or file.find("group")
     groups = None
     if group:
-        groups = group_names("" if name in _MISSING_TEXT else name for name in rows.text(group))
+        groups = group_names("" if name in WRITTEN_GAPS else name for name in rows.text(group))
     if paths:
         return Part(origin, image_files(rows, paths), labels, groups, rows.text(paths))
     if form:
@@ -99,7 +96,7 @@ def _locate(folder: Path, name: str) -> str | None:
 def _labels(rows: Rows, column: str) -> np.ndarray:
     values, codes = rows.distinct(column)
     for code, value in enumerate(values):
-        if value in _MISSING_TEXT:
+        if value in WRITTEN_GAPS:
             advice = f" ({value!r}; if that is a class, rename it)" if value else ""
             where = rows.where(int(np.argmax(codes == code)))
             raise InputError(f"{where}: the label in column {column!r} is missing{advice}")
@@ -121,15 +118,9 @@ def _guess_column(rows: Rows, name: str) -> Any:
     values, text_rows = rows.try_numbers(name)
     if not text_rows.size:
         return _finite(rows, name, values)
-    numbers = values[~np.isnan(values)]
-    stray = len(text_rows) <= _STRAY_TEXT_SHARE * (len(numbers) + len(text_rows))
-    # Categories such as 0, 1, 2 and "3+" mix a few whole numbers with text.
-    measured = len(np.unique(numbers)) > _FEW_CODES or (numbers != np.round(numbers)).any()
     distinct, codes = _texts(rows, name)
     words = distinct[np.flatnonzero(np.bincount(codes[text_rows]))]
-    # So do ticket and part numbers, but their text is of many kinds.
-    identifiers = is_id_name(name) or len(words) > _FEW_CODES
-    if (stray and measured and not identifiers) or all(map(is_ambiguous, words)):
+    if has_mistakes(name, values, len(text_rows), words):
         raise rows.not_a_number(name, text_rows[0])
     return _text_column(distinct, codes)
 
@@ -137,7 +128,7 @@ def _guess_column(rows: Rows, name: str) -> Any:
 def _known_column(rows: Rows, name: str, kind: str) -> Any:
     if kind == "text":
         return _text_column(*_texts(rows, name))
-    if kind in dates.KINDS:
+    if dates.is_date(kind):
         return dates.read_dates(_text_column(*_texts(rows, name)).rename(name), kind, rows.where)[0]
     values, text_rows = rows.try_numbers(name)
     if text_rows.size:
@@ -153,7 +144,7 @@ def _finite(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
 
 def _texts(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:
     values, codes = rows.distinct(name)
-    return np.array([None if value in _MISSING_TEXT else value for value in values], object), codes
+    return np.array([None if value in WRITTEN_GAPS else value for value in values], object), codes
 
 
 def _text_column(distinct: np.ndarray, codes: np.ndarray) -> Any:

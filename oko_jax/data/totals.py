@@ -45,7 +45,9 @@ def _count_totals(rows: Rows) -> int:
         codes = rows.distinct(name)[1]
         if (codes[:row] == codes[row]).any():
             continue
-        out_of_place = is_id_name(name) or (row > 0 and is_number(_cells(rows, row - 1)[name]))
+        above = _cells(rows, row - 1)[name] if row else ""
+        # Among identifiers that are words, "count" may be one of them.
+        out_of_place = is_number(above) or (is_id_name(name) and not above.isalpha())
         if out_of_place or any(_sums(rows, row, fewest_terms=2)):
             return count
     return int(bool(foot) and _is_bare_sum(rows, foot[0]))

@@ -117,7 +117,7 @@ MOMENTS = pd.date_range("2021-01-05 09:30", periods=40, freq="500h")
 
 
 def visits(dates):
-    return pd.DataFrame({"seen": dates, "label": ["a", "b"] * (len(dates) // 2)})
+    return pd.DataFrame({"seen": dates, "label": np.resize(["a", "b"], len(dates))})
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,30 @@ def test_the_order_of_day_and_month_is_never_guessed(saved):
         form = InputForm.of(load_dataset(saved(visits([shown, "01/01/2024"]))))
         later = load_inputs(saved("seen,note\n02/03/2024,\n2020-05-06,\n"), form).inputs["seen"]
         assert later.tolist() == [pd.Timestamp(meant), pd.Timestamp("2020-05-06")]
+
+
+@pytest.mark.parametrize("years", [range(1928, 1995), range(1961, 2011), range(2025, 2046)])
+def test_two_digit_years_are_one_stretch_of_time_that_the_model_remembers(saved, years):
+    loaded = load_dataset(saved(visits([f"1/31/{year % 100:02}" for year in years])))
+    assert loaded.train.inputs["seen"].dt.year.tolist() == list(years)
+    for year in (years[0] - 2, years[-1] + 2):
+        later = load_inputs(saved(f"seen,note\n1/2/{year % 100:02},\n"), InputForm.of(loaded))
+        assert later.inputs["seen"].tolist() == [pd.Timestamp(year, 1, 2)]
+
+
+def test_two_digit_years_that_fill_a_century_are_refused(saved):
+    with pytest.raises(InputError, match="'seen': its years span about a century"):
+        load_dataset(saved(visits([f"1/31/{year:02}" for year in range(0, 100, 2)])))
+
+
+def test_sept_is_a_month_and_a_databases_zero_date_is_a_gap(saved):
+    seen = load_dataset(saved(visits(["1 Sept 2024", "0000-00-00"]))).train.inputs["seen"]
+    assert seen[0] == pd.Timestamp("2024-09-01") and pd.isna(seen[1])
+
+
+def test_a_last_word_among_words_is_no_caption(saved):
+    table = "id,length,label\nword,4,a\nsong,4,b\ncount,5,b\n"
+    assert load_dataset(saved(table)).train.ids.tolist() == ["word", "song", "count"]
 
 
 def test_versions_and_codes_are_not_dates(saved):
