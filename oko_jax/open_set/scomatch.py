@@ -24,12 +24,15 @@ from oko_jax.training.baselines import vanilla
 from oko_jax.training.job import Memory
 
 _LOWEST_THRESHOLD = 0.75
+_FEWEST_UPDATES = 4
 
 
 def scomatch(task: Task, *, normalise: bool = False, warm_up: float = WARM_UP) -> OpenSetMethod:
     """It classifies with the first K of its K + 1 logits."""
     classes, started = task.num_classes, has_passed(warm_up, task)
     length = max(8 * classes, 256)
+    # Each epoch resets the threshold, so in a short one it would otherwise never take effect.
+    longest_period = task.steps // (_FEWEST_UPDATES * task.epochs)
 
     def loss(batch: Batch) -> jax.Array:
         memory, twice = batch.memory, jnp.concatenate([pool(batch)] * 2)
@@ -63,7 +66,7 @@ def scomatch(task: Task, *, normalise: bool = False, warm_up: float = WARM_UP) -
         return _new_epoch() | {
             "queue": np.zeros((length, *pause.model.input_shape), np.float32),
             "scores": np.ones(length, np.float32),
-            "period": np.int32(max(1, len(pause.job.pool) // 100)),
+            "period": np.int32(max(1, min(len(pause.job.pool) // 100, longest_period))),
         }
 
     return OpenSetMethod(

@@ -507,7 +507,7 @@ def test_first_memories_and_scomatchs_new_epoch():
     assert_allclose(pause("adello", 0).memory["shares"], [1 / K] * K)
     assert_array_equal(pause("iomatch", 0).memory["recent"], np.zeros((128, K)))
     first, later = pause("scomatch", 0).memory, after("scomatch", 1, MEMORY).memory
-    assert first["period"] == 3 and len(first["queue"]) == 256 and (first["scores"] >= 0.95).all()
+    assert first["period"] == 2 and len(first["queue"]) == 256 and (first["scores"] >= 0.95).all()
     assert_allclose([first["threshold"], later["threshold"], *later["counts"]], [0.95, 0.95, 0, 0])
     assert_array_equal(later["queue"], MEMORY["queue"])
 
