@@ -39,6 +39,7 @@ BY_NAME = {
     "backbones": "classifier.images:backbones",
     "tables": "classifier.tables:tables",
     "unlabelled": "classifier.unlabelled:unlabelled",
+    "pools": "classifier.unlabelled:pools",
     "honesty": "classifier.honesty:honesty",
 }
 PARTS = DEFAULT | BY_NAME

@@ -22,6 +22,13 @@ class Assessment(NamedTuple):
     recall_at_uniform: np.ndarray
 
 
+class FlagResult(NamedTuple):
+    others: int  # rows of other classes
+    found: float  # the share of them that is flagged
+    false_alarms: float
+    auroc: float
+
+
 def assess(ensemble: Ensemble, prior: np.ndarray) -> Assessment:
     held, counts = ensemble.held_out, ensemble.counts
     weights = (prior * counts.sum() / counts)[held.labels]
@@ -50,6 +57,14 @@ def assess_on(test: Examples, ensemble: Ensemble, prior: np.ndarray) -> Audit:
         class_names=ensemble.class_names,
         groups=test.groups if several else None,
     )
+
+
+def assess_flag(known: Examples, others: Examples, ensemble: Ensemble) -> FlagResult:
+    """The unknown-class flag on a separate set's rows of the model's classes, and of others."""
+    ours, theirs = (ensemble.unknown(examples.inputs) for examples in (known, others))
+    is_other = np.arange(len(known) + len(others)) >= len(known)
+    auroc = metrics.auroc(np.concatenate([ours.score, theirs.score]), is_other)
+    return FlagResult(len(others), theirs.flagged.mean(), ours.flagged.mean(), auroc)
 
 
 def _widen(name: str, interval: metrics.Interval) -> metrics.Interval:

@@ -24,6 +24,7 @@ _ENOUGH_OF_A_CLASS = 20
 _CALIBRATION_FOLDS = 5
 _POOL_ROWS_SCORED = 2000
 _NEARLY_ALL = 0.98
+_MANY_FALSE_ALARMS = 0.25
 
 
 def cross_fit(
@@ -82,6 +83,12 @@ def cross_fit(
         warnings.warn(
             "nearly all unlabelled inputs look unknown. Were they prepared like the labelled ones? "
             "A Pipeline transforms them only with transform_input=['unlabelled']",
+            stacklevel=2,
+        )
+    if ensemble.pool and ensemble.pool.false_alarms > _MANY_FALSE_ALARMS:
+        warnings.warn(
+            f"the unknown-class flag is unreliable: it takes {ensemble.pool.false_alarms:.0%} of "
+            "the labelled rows for unknown. It needs more labels or more unlabelled inputs",
             stacklevel=2,
         )
     return ensemble

@@ -92,6 +92,9 @@ class Ensemble:
     def probs(self, inputs: Any, prior: np.ndarray) -> np.ndarray:
         return self.probs_of_features(self.features(inputs), prior)
 
+    def unknown(self, inputs: Any) -> Unknown:
+        return self.unknown_of_features(self.features(inputs))
+
     def held_out_probs(self, prior: np.ndarray) -> np.ndarray:
         """The held-out rows under `prior`. If that is the training frequencies, a row does not
         count towards its own class's, which would flatter it; equal counts were set by design.

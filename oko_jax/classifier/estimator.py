@@ -63,10 +63,7 @@ class OkoClassifier(ClassifierMixin, BaseEstimator, DatasetClassifier):
     def predict_unknown(self, X: Any) -> Unknown:
         """Each row's `.score` for being of none of the classes, and whether it is `.flagged`."""
         check_is_fitted(self)
-        ensemble = self.ensemble_
-        return ensemble.unknown_of_features(
-            ensemble.features(in_memory.to_inputs(X, ensemble.form))
-        )
+        return self.ensemble_.unknown(in_memory.to_inputs(X, self.ensemble_.form))
 
     def predict_sets(self, X: Any, coverage: float = 0.9, per_class: bool = False) -> np.ndarray:
         """Bool [N, C]: sets that hold the true class in about `coverage` of the rows."""

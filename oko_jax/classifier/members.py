@@ -75,7 +75,8 @@ class Folds:
     def _table_encoder(self, fold: int) -> TableEncoder | None:
         if not self.form.columns:
             return None
-        return TableEncoder.fit(self.examples.take(self.folds != fold).inputs, self.form.columns)
+        table = self.examples.take(self.folds != fold).inputs
+        return TableEncoder.fit(table, self.form.columns, self.unlabelled)
 
     def _job(self, fold: int, encoder: TableEncoder | None, trainer: Trainer) -> Job:
         def encoded(inputs: Any) -> Any:

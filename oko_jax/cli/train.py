@@ -10,16 +10,18 @@ from tyro.conf import Positional, arg
 
 from oko_jax import data
 from oko_jax.audit import Audit
-from oko_jax.classifier.assessment import assess_on
+from oko_jax.classifier.assessment import assess_flag, assess_on
 from oko_jax.classifier.design import ALL_METHODS, MODELS, check_choices, image_side
 from oko_jax.classifier.on_datasets import DatasetClassifier
 from oko_jax.cli.model_folder import HELD_OUT, REPORT, TEST, check_folder, work_folder
 from oko_jax.cli.row_columns import row_columns
 from oko_jax.data import Examples
+from oko_jax.errors import require
 from oko_jax.predictions import Predictions, write_predictions
 from oko_jax.report.model_page import format_model, model_page
 from oko_jax.training import backend
 from oko_jax.training.settings import parse_flags
+from oko_jax.wording import some
 
 _METHODS_HELP = (
     "By default oko-pooled, or calimatch-plus with --unlabelled. "
@@ -75,10 +77,15 @@ def run(options: Options) -> None:
     side = image_side(options.model, options.image_size)
     dataset = data.load_dataset(options.data, image_size=side, **columns)
     test, form, pool = dataset.test, data.InputForm.of(dataset), None
+    others = None  # test rows of no labelled class
     if options.unlabelled is not None:
         pool = data.load_inputs(options.unlabelled, form).inputs
     if options.test:
-        test = data.load_test_set(options.test, dataset.class_names, form, **columns)
+        names, is_open = dataset.class_names, pool is not None
+        test = data.load_test_set(options.test, names, form, other_classes=is_open, **columns)
+        if (is_other := test.labels < 0).any():
+            require(not is_other.all(), f"{options.test} holds none of the classes {some(names)}")
+            test, others = test.take(~is_other), test.take(is_other)
     leaks = _leaks(test, dataset.train, pool) if test else []
     for leak in leaks:
         warnings.warn(leak, stacklevel=1)
@@ -99,13 +106,14 @@ def run(options: Options) -> None:
         classifier.fit_dataset(dataset, work, pool)
         ensemble, prior, assessment = classifier.ensemble_, classifier.prior_, classifier.assess()
         tested = assess_on(test, ensemble, prior) if test else None
-        page = model_page(dataset.name, ensemble, prior, assessment, tested, leaks)
+        flag = assess_flag(test, others, ensemble) if test and others else None
+        page = model_page(dataset.name, ensemble, prior, assessment, tested, leaks, flag)
         _write_rows(work / HELD_OUT, assessment.audit, dataset.train, ensemble.held_out.rows)
         if test and tested:
             _write_rows(work / TEST, tested, test, np.arange(len(test)))
         page.write(work / REPORT)
         classifier.save(work)
-    print(format_model(ensemble, prior, assessment, tested))
+    print(format_model(ensemble, prior, assessment, tested, flag))
     print(f"\nWrote {out}. Its report: {out / REPORT}")
 
 

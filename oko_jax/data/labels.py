@@ -18,11 +18,16 @@ _SAMPLE = 1000
 
 
 def encode_labels(
-    values: Any, class_names: Sequence[str] | None = None, *, origin: str = "the labels"
+    values: Any,
+    class_names: Sequence[str] | None = None,
+    *,
+    origin: str = "the labels",
+    others: bool = False,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Text, numbers or one-hot rows -> int32 class indices [N], and the class names.
 
-    Without `class_names`, the classes are those present, sorted (numbers by value).
+    Without `class_names`, the classes are those present, sorted (numbers by value). With `others`,
+    a value that is none of the `class_names` gets -1, unless it differs from one in case alone.
     """
     distinct, inverse = _distinct(_one_per_row(values, origin))
     if not distinct.size:
@@ -40,6 +45,9 @@ def encode_labels(
         )
     index = {as_text(name): position for position, name in enumerate(class_names)}
     index |= {name: position for position, name in enumerate(class_names)}
+    if others:
+        folded = {name.casefold() for name in index}
+        index |= {name: -1 for name in names if name.casefold() not in folded}
     if unknown := [name for name in names if name not in index]:
         raise InputError(
             f"{origin}: no training example has the class {some(unknown)}; "

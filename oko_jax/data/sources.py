@@ -60,12 +60,16 @@ def load_test_set(
     *,
     label: str = "label",
     group: str | None = None,
+    other_classes: bool = False,
 ) -> Examples:
-    """A source's test split, or all of a source without one, under a model's classes and form."""
+    """A source's test split, or all of a source without one, under a model's classes and form.
+
+    With `other_classes`, a class that is not among `class_names` is no error, but the label -1.
+    """
     train, test = read_parts(name_or_path, label, group, form)
     part = test or train
     assert part is not None
-    labels = _labels(part, class_names)
+    labels = _labels(part, class_names, other_classes)
     inputs = inputs_like(part, form) if form else _training_inputs(part, None)[0]
     return Examples(inputs, labels, part.groups, part.ids)
 
@@ -141,14 +145,14 @@ def _training_labels(part: Part) -> tuple[np.ndarray, tuple[str, ...]]:
     return labels, names
 
 
-def _labels(part: Part, class_names: Sequence[str]) -> np.ndarray:
+def _labels(part: Part, class_names: Sequence[str], other_classes: bool = False) -> np.ndarray:
     _check_lengths(part)
     # Arrays often hold the positions of classes that the training data knew by name.
     if part.labels.dtype.kind in "iu" and not any(
         name.lstrip("-").isdigit() for name in class_names
     ):
         class_names = [str(position) for position in range(len(class_names))]
-    return encode_labels(part.labels, class_names, origin=part.origin)[0]
+    return encode_labels(part.labels, class_names, origin=part.origin, others=other_classes)[0]
 
 
 def _check_lengths(part: Part) -> None:

@@ -16,6 +16,7 @@ _FORMAT_VERSION = 2  # the first had no dates
 _MOST_CATEGORIES = 100
 # A column that barely varies in training would otherwise give later rows enormous values.
 _LARGEST_Z = 10
+_UNSEEN_Z = 3
 _DAY, _WEEK, _YEAR = 1.0, 7.0, 365.2425
 
 
@@ -29,13 +30,17 @@ class _Numbers:
     flag_gaps: bool
 
     @classmethod
-    def fit(cls, column: Any) -> Self:
+    def fit(cls, column: Any, unlabelled: Any) -> Self:
         ordered = np.sort(_numbers(column))  # quicker than `np.median`, and it puts gaps last
         known = ordered[: ordered.searchsorted(np.inf)]
         if not (count := len(known)):
             return cls(0.0, 0.0, 0.0, False)
         median, mean = (known[(count - 1) // 2] + known[count // 2]) / 2, known.sum() / count
         deviation = known.std(mean=mean) if known[0] < known[-1] else 0.0
+        if not deviation and unlabelled is not None:  # it may be what marks an unknown class
+            distances = np.abs(_numbers(unlabelled) - known[0])
+            if (distances > 0).any():
+                deviation = np.median(distances[distances > 0]) / _UNSEEN_Z
         return cls(float(median), float(mean), float(deviation), count < len(ordered))
 
     @property
@@ -131,8 +136,13 @@ class TableEncoder:
     columns: Mapping[str, _Rule]
 
     @classmethod
-    def fit(cls, table: Any, kinds: Mapping[str, str] | None = None) -> Self:
-        """`kinds`, the whole table's `InputForm.columns`, makes every fold read it alike."""
+    def fit(
+        cls, table: Any, kinds: Mapping[str, str] | None = None, unlabelled: Any = None
+    ) -> Self:
+        """`kinds`, the whole table's `InputForm.columns`, makes every fold read it alike.
+
+        `unlabelled` rows give a scale to the numbers that never vary in `table`.
+        """
         if not len(table):
             raise InputError("the table has no rows")
         table = table.rename(columns=str)
@@ -141,7 +151,9 @@ class TableEncoder:
         def rule(column: Any, kind: str) -> _Rule:
             if dates.is_date(kind):
                 return _Dates.fit(column, kind)
-            return (_Numbers if kind == "number" else _Categories).fit(column)
+            if kind == "number":
+                return _Numbers.fit(column, None if unlabelled is None else unlabelled[column.name])
+            return _Categories.fit(column)
 
         return cls({name: rule(table[name], kind) for name, kind in kinds.items()})
 

@@ -98,6 +98,7 @@ def _labels(rows: Rows, column: str) -> np.ndarray:
     for code, value in enumerate(values):
         if value in WRITTEN_GAPS:
             advice = f" ({value!r}; if that is a class, rename it)" if value else ""
+            advice = advice or "; remove such rows, or move them to a file for --unlabelled"
             where = rows.where(int(np.argmax(codes == code)))
             raise InputError(f"{where}: the label in column {column!r} is missing{advice}")
     return np.array(values).take(codes)

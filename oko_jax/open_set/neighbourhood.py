@@ -1,8 +1,8 @@
 """What the nearest-neighbour graph of labelled and unlabelled inputs says about an input.
 
 A short random walk from an input of a known class often ends on a labelled example. From a class
-without labels it seldom does, however much that class looks like a known one. Inputs that are like
-nothing in the graph are told by their distance to it.
+without labels it seldom does, however much that class looks like a known one, and the nearest label
+lies well beyond its neighbours. Inputs that are like nothing in the graph are told by distance.
 """
 
 from collections import Counter
@@ -22,18 +22,45 @@ _NEIGHBOURS, _FOLDS = 10, 10
 # A long walk in a small graph forgets where it began.
 _SHORTEST_WALK, _LONGEST_WALK, _ANCHORS_A_STEP = 3, 15, 50
 _MOST_COPIES = 3  # more would be one another's only neighbours
-_REWEIGHINGS = 3
-_SWAMPED, _HEAVIEST_SWAMPED = 5, 50  # how much thinner its labels lie, and their most weight
-_NO_REACH = 1e-6
+_REWEIGHINGS = 4
+_DOUBT = 4  # about two standard errors of a median, which a class gets the benefit of
+_MOST_REACH = 3  # times the best class's. A lone label, when hidden, looks unknown at any weight
+_NEAREST_LABEL = 0.7  # of the neighbours' distance; nearer ones, such as copies, show no more
+_NO_REACH, _NO_DISTANCE = 1e-6, 1e-3
 # Labelled and unlabelled inputs in the graph, at most, so that time is linear in the data.
 _MOST_LABELLED, _MOST_UNLABELLED = 5000, 10_000
 _BLOCK = 20_000
+
+
+class Places(NamedTuple):
+    """Where inputs lie in the graph."""
+
+    nearest: np.ndarray  # [N, neighbours], positions among the anchors
+    to_neighbours: np.ndarray  # [N], the mean distance to those
+    to_label: np.ndarray  # [N], the distance to the nearest labelled anchor
+
+    @classmethod
+    def of(cls, anchors: np.ndarray, labelled: int, points: np.ndarray | None) -> "Places":
+        """Without `points`, of each anchor among the others."""
+        distances, nearest = _nearest(anchors, points, _NEIGHBOURS)
+        queries = (None, anchors[labelled:]) if points is None else (points,)
+        to_label = np.concatenate([_nearest(anchors[:labelled], q, 1)[0][:, 0] for q in queries])
+        return cls(nearest, distances.mean(axis=1), to_label)
+
+    def isolation(self, reach: np.ndarray) -> np.ndarray:
+        """Walks alone fail in a pool that has few inputs of the known classes to walk among."""
+        remoteness = (self.to_label + _NO_DISTANCE) / (self.to_neighbours + _NO_DISTANCE)
+        return np.log(np.maximum(remoteness, _NEAREST_LABEL) / (reach + _NO_REACH))
+
+    def take(self, rows: slice) -> "Places":
+        return Places(*(part[rows] for part in self))
 
 
 class Neighbourhood(NamedTuple):
     mean: np.ndarray  # with `axes`, the projection
     axes: np.ndarray
     anchors: np.ndarray  # [A, D], the labelled first
+    labelled: np.ndarray  # how many those are
     reach: np.ndarray  # [A]: the chance that a walk from there ends on a labelled example
     # For each of the two signs of an unknown class, the value that is flagged, and a typical one.
     limits: np.ndarray
@@ -41,16 +68,17 @@ class Neighbourhood(NamedTuple):
 
     def unknown(self, model: Model, inputs: np.ndarray) -> np.ndarray:
         """[N] scores: 0.5 at a limit, and about 0.02 for a typical input of a known class."""
-        return self.score(*self.locate(model, inputs))
+        return self.score(self.locate(model, inputs))
 
-    def locate(self, model: Model, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distances to each input's nearest anchors, and their positions."""
+    def locate(self, model: Model, inputs: np.ndarray) -> Places:
         project = Projection(self.mean, self.axes)
         blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
-        return _nearest(self.anchors, np.concatenate([project(describe(model, b)) for b in blocks]))
+        points = np.concatenate([project(describe(model, block)) for block in blocks])
+        return Places.of(self.anchors, int(self.labelled), points)
 
-    def score(self, distances: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-        signs = np.c_[_isolation(self.reach[nearest].mean(axis=1)), distances.mean(axis=1)]
+    def score(self, places: Places) -> np.ndarray:
+        isolation = places.isolation(self.reach[places.nearest].mean(axis=1))
+        signs = np.c_[isolation, places.to_neighbours]
         spread = (self.limits - self.typical) / 4
         return special.expit(((signs - self.limits) / spread).max(axis=1))
 
@@ -59,8 +87,7 @@ class Graph(NamedTuple):
     neighbourhood: Neighbourhood
     labelled: np.ndarray  # the anchors' rows in the training data
     unlabelled: np.ndarray  # and in the pool
-    distances: np.ndarray  # [A, neighbours], from each anchor to the nearest others
-    nearest: np.ndarray
+    places: Places  # of the anchors
 
 
 # Training and then the detector both need a job's graph.
@@ -81,19 +108,23 @@ def _build_graph(model: Model, job: Job) -> Graph:
     described = describe(model, np.concatenate([job.inputs[labelled], job.pool[unlabelled]]))
     projection = Projection.fit(described)
     anchors = projection(described)
-    distances, nearest = _nearest(anchors, None)
+    places = Places.of(anchors, len(labelled), None)
 
-    reach, held_out = _reach(nearest, job.labels[labelled])
-    signs = _isolation(held_out), distances.mean(axis=1)
-    limits = np.array([np.quantile(signs[0], 1 - FALSE_ALARMS), np.quantile(signs[1], _FAR)])
+    reach, held_out = _reach(places, job.labels[labelled])
+    signs = held_out, places.to_neighbours
+    limits = np.array(
+        [np.quantile(signs[0], 1 - FALSE_ALARMS, method="weibull"), np.quantile(signs[1], _FAR)]
+    )
     typical = np.array([np.median(sign) for sign in signs])
     limits = np.maximum(limits, typical + 1e-3)  # or equal signs would be flagged by rounding
-    neighbourhood = Neighbourhood(*projection, anchors, reach, limits, typical)
-    return Graph(neighbourhood, labelled, unlabelled, distances, nearest)
+    count = np.array(len(labelled))
+    neighbourhood = Neighbourhood(*projection, anchors, count, reach, limits, typical)
+    return Graph(neighbourhood, labelled, unlabelled, places)
 
 
-def _reach(nearest: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each anchor's reach, and what an unlabelled input would have in each labelled one's place."""
+def _reach(places: Places, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each anchor's reach, and the isolation that each labelled one has without its label."""
+    nearest, isolation = places.nearest, places.take(slice(len(labels))).isolation
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     own, links = np.arange(len(labels)), averaging(nearest, len(nearest))
     step = sparse.diags_array(1 / (links + links.T).sum(axis=1)) @ (links + links.T)
@@ -106,20 +137,21 @@ def _reach(nearest: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndar
         for _ in range(np.clip(len(nearest) // _ANCHORS_A_STEP, _SHORTEST_WALK, _LONGEST_WALK)):
             reach = step @ reach
         near, hidden = links[own] @ reach, np.bincount(folds)[folds] / len(own)
-        return reach.sum(axis=1), (near.sum(axis=1) - near[own, folds]) / (1 - hidden)
+        return reach.sum(axis=1), isolation((near.sum(axis=1) - near[own, folds]) / (1 - hidden))
 
-    def by_class(values: np.ndarray, quantile: float) -> np.ndarray:
-        return np.array([np.quantile(values[labels == c], quantile) for c in range(len(counts))])
+    def medians(values: np.ndarray) -> np.ndarray:
+        return np.array([np.median(values[own[labels == c]]) for c in range(len(counts))])
 
-    # A class with few labels would be flagged whole, so they weigh more until it looks as known as
-    # the rest, but no more in all than the largest class's, unless it also swamps the pool.
-    weights, heaviest = np.ones(len(counts)), counts.max() // counts
+    # A class whose labels are few, or lie thinly in the pool, would be flagged whole or else set
+    # the limit for all. So they weigh more, until it looks as known as the best.
+    weights = np.ones(len(counts))
     reach, held_out = walk(weights)
-    usual, medians = np.median(held_out), by_class(held_out, 0.5)
-    swamping = _SWAMPED * medians < np.quantile(medians, 0.75)
-    heaviest = np.where(swamping, np.maximum(heaviest, _HEAVIEST_SWAMPED), heaviest)
-    for _ in range(_REWEIGHINGS if heaviest.max() > 1 else 0):
-        weights = (weights * usual / (by_class(held_out, 0.25) + _NO_REACH)).clip(1, heaviest)
+    usual, most = medians(held_out), _MOST_REACH * medians(reach).max()
+    doubt = _DOUBT * np.median(abs(held_out - usual[labels])) / np.sqrt(counts)
+    wanted = (usual + doubt).min() - doubt
+    for _ in range(_REWEIGHINGS):
+        room = most / (medians(reach) + _NO_REACH)
+        weights = np.maximum(weights * np.minimum(np.exp(medians(held_out) - wanted), room), 1)
         reach, held_out = walk(weights)
     return reach, held_out
 
@@ -130,13 +162,16 @@ def survey(model: Model, job: Job) -> Memory:
     The shapes depend on the pool's size alone, so that unequal folds can share one program.
     """
     graph = graph_of(model, job)
-    places = [np.empty((len(job.pool), graph.nearest.shape[1]), kind) for kind in ("f4", "i4")]
-    others = np.delete(np.arange(len(job.pool)), graph.unlabelled)
-    for whole, of_anchors in zip(places, (graph.distances, graph.nearest), strict=True):
-        whole[graph.unlabelled] = of_anchors[len(graph.labelled) :]
-    if len(others):
-        places[0][others], places[1][others] = graph.neighbourhood.locate(model, job.pool[others])
-    return {"unknown": graph.neighbourhood.score(*places).astype(np.float32), "nearest": places[1]}
+    unknown = np.empty(len(job.pool), np.float32)
+    nearest = np.empty((len(job.pool), graph.places.nearest.shape[1]), np.int32)
+
+    def fill(rows: np.ndarray, places: Places) -> None:
+        unknown[rows], nearest[rows] = graph.neighbourhood.score(places), places.nearest
+
+    fill(graph.unlabelled, graph.places.take(slice(len(graph.labelled), None)))
+    if len(others := np.delete(np.arange(len(job.pool)), graph.unlabelled)):
+        fill(others, graph.neighbourhood.locate(model, job.pool[others]))
+    return {"unknown": unknown, "nearest": nearest}
 
 
 def averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
@@ -144,10 +179,6 @@ def averaging(nearest: np.ndarray, anchors: int) -> sparse.csr_array:
     count, per_row = nearest.shape
     weights, starts = np.full(nearest.size, 1 / per_row, np.float32), np.arange(count + 1) * per_row
     return sparse.csr_array((weights, nearest.flatten(), starts), (count, anchors))
-
-
-def _isolation(reach: np.ndarray) -> np.ndarray:
-    return -np.log(reach + _NO_REACH)
 
 
 def _few_copies(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -169,9 +200,11 @@ def _spread_over_classes(labels: np.ndarray, rng: np.random.Generator) -> np.nda
     return by_class[np.argsort(ranks, kind="stable")]
 
 
-def _nearest(anchors: np.ndarray, queries: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(
+    anchors: np.ndarray, queries: np.ndarray | None, most: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Distances and positions; for no queries, of each anchor's neighbours among the others."""
     from sklearn.neighbors import NearestNeighbors  # slow to import, and seldom needed
 
-    count = min(_NEIGHBOURS, len(anchors) - 1)
+    count = min(most, len(anchors) - 1)
     return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(anchors).kneighbors(queries)

@@ -16,7 +16,7 @@ from oko_jax.report.tables import Table, format_table
 from oko_jax.wording import some
 
 if TYPE_CHECKING:
-    from oko_jax.classifier.assessment import Assessment
+    from oko_jax.classifier.assessment import Assessment, FlagResult
     from oko_jax.classifier.ensemble import Ensemble
 
 _CLASSES_IN_A_TERMINAL = 20
@@ -29,13 +29,14 @@ def model_page(
     assessment: "Assessment",
     test: Audit | None,
     leaks: Sequence[str] = (),
+    flag: "FlagResult | None" = None,
 ) -> Page:
     """`leaks` are sentences on what the test set shares with the training data."""
 
     def summary(page: Page) -> None:
         page.section("How good it is")
         page.table(_headline_table(assessment.audit, test))
-        page.bullets([*leaks, *_account(model, prior)])
+        page.bullets([*leaks, *_account(model, prior, flag)])
         page.table(_recall_table(model, prior, assessment))
 
     page = audit_page(assessment.audit, f"A model of {name}", "Out-of-fold predictions", summary)
@@ -55,7 +56,11 @@ def model_page(
 
 
 def format_model(
-    model: "Ensemble", prior: np.ndarray, assessment: "Assessment", test: Audit | None
+    model: "Ensemble",
+    prior: np.ndarray,
+    assessment: "Assessment",
+    test: Audit | None,
+    flag: "FlagResult | None" = None,
 ) -> str:
     recalls = _recall_table(model, prior, assessment)
     if len(recalls.rows) > _CLASSES_IN_A_TERMINAL:
@@ -63,7 +68,7 @@ def format_model(
         caption = f"The {len(rarest)} rarest classes; the report has all."
         recalls = replace(recalls, rows=[recalls.rows[row] for row in rarest], caption=caption)
     parts = [
-        "\n".join(wrap(line, "- ") for line in _account(model, prior)),
+        "\n".join(wrap(line, "- ") for line in _account(model, prior, flag)),
         format_table(_headline_table(assessment.audit, test)),
         format_table(recalls),
         wrap(f"Out of fold: {assessment.audit.verdict.headline}"),
@@ -72,7 +77,7 @@ def format_model(
     return "\n" + "\n\n".join(parts)
 
 
-def _account(model: "Ensemble", prior: np.ndarray) -> list[str]:
+def _account(model: "Ensemble", prior: np.ndarray, flag: "FlagResult | None") -> list[str]:
     networks, held, total = len(model.members), len(model.held_out.rows), model.counts.sum()
     if np.allclose(prior, model.counts / total):
         frequencies = "the training data's class frequencies"
@@ -92,6 +97,11 @@ def _account(model: "Ensemble", prior: np.ndarray) -> list[str]:
             f"Unknown classes: {pool.flagged:.0%} of the {pool.size:,} unlabelled inputs are "
             f"flagged, and so are {pool.false_alarms:.0%} of the labelled rows, out of fold. "
             "Probabilities and all other figures are for inputs of the known classes."
+        )
+    if flag:
+        lines.append(
+            f"In the test set, {flag.found:.0%} of the {flag.others:,} rows of other classes are "
+            f"flagged, and {flag.false_alarms:.0%} of the rest. The AUROC is {flag.auroc:.3f}."
         )
     if len(unseen := np.delete(model.class_names, model.held_out.labels)):
         lines.append(

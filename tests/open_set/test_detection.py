@@ -99,11 +99,30 @@ def test_a_class_with_few_labels_is_not_taken_for_an_unknown_one(few):
 
 
 def test_a_class_that_swamps_the_pool_is_not_taken_for_an_unknown_one():
-    (x, y), (pool, kinds), (new, truth) = blobs(70, 7, 0), blobs(16_000, 8, 10), blobs(1600, 8, 2)
-    common = (kinds == 0) | (np.arange(len(pool)) < 800)
-    scores, threshold = fitted(Job(x, y, unlabelled=pool[common]))
-    flagged = scores(new) > threshold
+    (pool, kinds), (new, truth) = blobs(16_000, 8, 10), blobs(1600, 8, 11)
+    pool = pool[(kinds == 0) | (np.arange(len(pool)) < 800)]
+    # With ten labels, a class's false alarms vary widely from one draw of them to the next.
+    detectors = [fitted(Job(*blobs(70, 7, seed), unlabelled=pool)) for seed in range(5)]
+    flagged = np.mean([scores(new) > threshold for scores, threshold in detectors], axis=0)
     assert flagged[truth == 0].mean() < 0.2 and flagged[truth == 7].mean() > 0.9
+
+
+@pytest.mark.parametrize("pool_sizes", [[110, 20, 20, 20, 20, 20], [0] * 6], ids=["skewed", "none"])
+def test_the_flag_holds_whatever_the_pool_has_of_the_known_digits(pool_sizes):
+    digits, shares = load_digits(), []
+    inputs, labels = np.float32(digits.data / 4), digits.target
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        rows = [rng.permutation(np.flatnonzero(labels == digit)) for digit in range(10)]
+        own = np.concatenate([each[:10] for each in rows[:6]])
+        sizes = zip(rows, pool_sizes + [80] * 4, strict=True)
+        pool = np.concatenate([each[10 : 10 + size] for each, size in sizes])
+        new = np.concatenate([each[-50:] for each in rows])
+        scores, threshold = fitted(Job(inputs[own], labels[own], unlabelled=inputs[pool]))
+        flags = scores(inputs[new]) > threshold
+        shares.append([flags[:300].mean(), flags[300:].mean()])
+    false_alarms, found = np.mean(shares, axis=0)
+    assert false_alarms < 0.15 and found > 0.8
 
 
 def test_a_pool_of_many_identical_rows_still_shows_its_unknown_class():

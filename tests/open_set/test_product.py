@@ -53,6 +53,32 @@ def test_predict_flags_the_class_that_had_no_labels(folder, capsys):
     assert "calimatch-plus" in page and "of the 600 unlabelled inputs are flagged" in page
 
 
+def test_a_test_set_with_other_classes_measures_the_flag(folder, tmp_path, capsys):
+    command = ["train", folder / "train.csv", "--test", folder / "new.csv", *QUICK]
+    oko(*command, "--unlabelled", folder / "pool.csv", "--out", tmp_path / "model")
+    new = pd.read_csv(folder / "new.csv")
+    unknown = OkoClassifier.load(tmp_path / "model").predict_unknown(new)
+    found = unknown.flagged[new.label == "stone"].mean()
+    said = f"In the test set, {found:.0%} of the 100 rows of other classes are flagged"
+    assert said in (tmp_path / "model" / "report.html").read_text()
+    assert set(pd.read_csv(tmp_path / "model" / "test.csv").label) == {"bolt", "nut"}
+    with pytest.raises(SystemExit):
+        oko(*command, "--out", tmp_path / "without")
+    assert "no training example has the class 'stone'" in capsys.readouterr().err
+
+
+def test_a_column_that_varies_only_in_the_unknown_class_flags_it():
+    def rows(count, kinds, seed):
+        table = parts(count, kinds, seed).drop(columns="x2")
+        table.loc[table.label == "stone", "x0"] += 6  # among the bolts
+        return table.assign(faults=(table.label == "stone") * (20 + np.arange(count) % 40))
+
+    train, pool, new = rows(60, 2, 0), rows(600, 3, 1), rows(300, 3, 2)
+    fitted = quick().fit(train.drop(columns="label"), train.label, unlabelled=pool)
+    flagged = fitted.predict_unknown(new).flagged
+    assert flagged[new.label == "stone"].mean() > 0.95 and flagged[new.faults == 0].mean() < 0.15
+
+
 def test_python_gives_what_the_commands_do(folder):
     train, pool, new = (pd.read_csv(folder / f"{n}.csv") for n in ("train", "pool", "new"))
     fitted = quick().fit(train.drop(columns="label"), train.label, unlabelled=pool)
