@@ -8,6 +8,7 @@ import numpy as np
 from experiments.benchmarks.classifier.scoring import print_scores, scores
 from experiments.benchmarks.timing import print_markdown
 from oko_jax import OkoClassifier, data, metrics
+from oko_jax.classifier.ensemble import Unknown
 from oko_jax.data.open_splits import choose_seen, split_open_set
 
 _TEST_ROWS = 2000
@@ -58,7 +59,7 @@ def unlabelled(
                 features = ensemble.features(ensemble.form.conform(test.inputs))
             probs = ensemble.probs_of_features(features[~unknown], fitted.prior_)
             results[name].append(scores(probs, labels))
-        detection.append(_detection(*ensemble.unknown_of_features(features), unknown))
+        detection.append(_detection(ensemble.unknown_of_features(features), unknown))
     print_scores(results)
     means = np.mean(detection, axis=0)
     print("AUROC {:.3f}; flagged: {:.1%} of unseen inputs and {:.1%} of seen ones".format(*means))
@@ -81,13 +82,12 @@ def pools(dataset: str = "mnist", seeds: tuple[int, ...] = (0, 1, 2)) -> None:
             # This flag does not depend on the network, which therefore need not learn.
             classifier = OkoClassifier("oko-pooled", model="mlp", settings={"steps": 10})
             classifier.fit(own.inputs, own.labels, unlabelled=train.inputs[pool])
-            found.append(
-                _detection(*classifier.predict_unknown(test.inputs), ~is_seen[test.labels])
-            )
+            found.append(_detection(classifier.predict_unknown(test.inputs), ~is_seen[test.labels]))
         auroc, hits, alarms = np.mean(found, axis=0)
         table.append([f"{first:,}, {seen}, {unseen}", f"{auroc:.3f}", f"{hits:.0%}, {alarms:.0%}"])
     print_markdown(["Pool", "AUROC", "Flagged: unseen, seen"], table)
 
 
-def _detection(score: np.ndarray, flagged: np.ndarray, unknown: np.ndarray) -> list[float]:
+def _detection(found: Unknown, unknown: np.ndarray) -> list[float]:
+    score, flagged = found
     return [metrics.auroc(score, unknown), flagged[unknown].mean(), flagged[~unknown].mean()]
