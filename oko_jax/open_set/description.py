@@ -26,13 +26,13 @@ def is_learned(shape: tuple[int, ...]) -> bool:
 
 def describe(model: Model, inputs: np.ndarray) -> np.ndarray:
     if is_learned(model.input_shape):
-        return model.read(inputs, read_features)
+        return model.read(inputs, _read_features)
     if inputs.ndim == 2:
         return scale(inputs, **model.variables["scaling"])
     return evaluate(_Edges(), {}, inputs)
 
 
-def read_features(features: jax.Array, outputs: Any) -> jax.Array:
+def _read_features(features: jax.Array, outputs: Any) -> jax.Array:
     return features
 
 

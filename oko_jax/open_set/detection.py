@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from oko_jax.errors import require
-from oko_jax.open_set.description import read_features
 from oko_jax.open_set.method import OpenSetMethod, Score, Threshold
 from oko_jax.open_set.neighbourhood import Neighbourhood, graph_of
 from oko_jax.training import Job, Method, Model
+
+Readings = dict[str, np.ndarray]
 
 SCORES = get_args(Score)
 _MOST_EXAMPLES = 10_000  # that distances are measured to
@@ -42,15 +44,22 @@ class Detector:
             OpenSetMethod.of(method).unknown,
         )
 
-    def scores(self, model: Model, inputs: np.ndarray) -> np.ndarray:
+    def read(self, model: Model, inputs: np.ndarray) -> Readings:
+        """One pass of the network, which serves a detector of any score."""
+        return model.read(inputs, _reader(self.own, model.predict))
+
+    def scores(
+        self, model: Model, inputs: np.ndarray, readings: Readings | None = None
+    ) -> np.ndarray:
+        """`readings` is `read` of the same inputs, for a caller that has it already."""
         if self.score == "neighbours":
             return Neighbourhood(**self.arrays).unknown(model, inputs)
-        if self.score == "distance":
-            features, known = _unit_features(model, inputs), self.arrays["features"].T
-            blocks = np.array_split(features, -(-len(features) // _BLOCK))
-            return (1 - np.concatenate([(b @ known).max(axis=1) for b in blocks]).clip(max=1)) / 2
-        reader = _reader(self.score == "energy", self.own, model.predict)
-        return model.read(inputs, reader).astype(float)
+        readings = readings or self.read(model, inputs)
+        if self.score != "distance":
+            return readings[self.score].astype(float)
+        features, known = readings["features"], self.arrays["features"].T
+        blocks = np.array_split(features, -(-len(features) // _BLOCK))
+        return (1 - np.concatenate([(b @ known).max(axis=1) for b in blocks]).clip(max=1)) / 2
 
 
 def fit_detector(method: Method, model: Model, job: Job, score: Score | None = None) -> Detector:
@@ -64,13 +73,14 @@ def fit_detector(method: Method, model: Model, job: Job, score: Score | None = N
     def some_of(inputs: np.ndarray, most: int = _MOST_EXAMPLES) -> np.ndarray:
         return inputs[np.random.default_rng(job.seed).permutation(len(inputs))[:most]]
 
-    arrays = {"features": _unit_features(model, some_of(job.inputs))} if score == "distance" else {}
     rules: dict[str, Threshold] = {
         "own": method.threshold,
         "energy": "log-otsu",
         "distance": "otsu",
     }
-    detector = Detector(score, 0, arrays, method.unknown)
+    detector = Detector(score, 0, {}, method.unknown)
+    if score == "distance":
+        detector.arrays["features"] = detector.read(model, some_of(job.inputs))["features"]
     if not isinstance(rule := rules[score], str):
         return replace(detector, threshold=rule)
     scores = detector.scores(model, some_of(job.pool, _THRESHOLD_ROWS))
@@ -88,16 +98,13 @@ def otsu(values: np.ndarray) -> float:
     return float(ordered[between.argmax() :][:2].mean())
 
 
-def _unit_features(model: Model, inputs: np.ndarray) -> np.ndarray:
-    features = model.read(inputs, read_features)
-    return features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
-
-
 @functools.lru_cache(maxsize=32)  # so that its compiled program is found again
-def _reader(energy: bool, own: Any, predict: Any) -> Callable[[jax.Array, Any], jax.Array]:
-    def read(features: jax.Array, outputs: Any) -> jax.Array:
-        if energy:
-            return jax.nn.sigmoid(-jax.nn.logsumexp(predict(outputs), axis=1))
-        return own(outputs)
+def _reader(own: Any, predict: Any) -> Callable[[jax.Array, Any], dict[str, jax.Array]]:
+    def read(features: jax.Array, outputs: Any) -> dict[str, jax.Array]:
+        return {
+            "own": own(outputs),
+            "energy": jax.nn.sigmoid(-jax.nn.logsumexp(predict(outputs), axis=1)),
+            "features": features / jnp.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12),
+        }
 
     return read

@@ -51,10 +51,11 @@ class OpenSetRun(PlannedRun):
         _, test, *held = self._examples(self.source.parts[1], self.validation)
         detector = open_set.fit_detector(method, model, job)
         arrays: dict[str, Any] = {"unknown": test.labels < 0, "chosen": detector.score}
+        readings = detector.read(model, test.inputs)
         for score in open_set.SCORES:
             own = score == detector.score
             other = detector if own else open_set.fit_detector(method, model, job, score)
-            arrays[score] = other.scores(model, test.inputs)
+            arrays[score] = other.scores(model, test.inputs, readings)
         arrays["flagged"] = arrays[detector.score] > detector.threshold
         storage.write_npz(folder / "detection.npz", arrays)
         examples = test.take(test.labels >= 0), *held
