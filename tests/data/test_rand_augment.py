@@ -13,6 +13,9 @@ from oko_jax.data.views import Views
 
 KEY = jax.random.key(0)
 LEVELS = [*range(-9, 0), *range(1, 10)]
+BLENDS = ("brightness", "color", "contrast", "sharpness")
+# FixMatch's Pillow truncated a blend, as we do. Newer ones round it.
+PILLOW_ROUNDS = Image.blend(*(Image.new("L", (1, 1), n) for n in (0, 1)), 0.9).getpixel((0, 0))
 apply = jax.jit(apply_operations)
 
 
@@ -40,7 +43,9 @@ def test_each_operation_matches_pillow(name, channels):
     errors = np.abs(found - expected)
     if name == "rotate" or name.startswith("shear"):  # a place may fall just between two pixels
         assert (errors > 0).mean(axis=(1, 2, 3)).max() < 0.06 and (errors > 0).mean() < 0.005
-    elif name in ("autocontrast", "brightness", "color", "contrast", "sharpness"):
+    elif name in BLENDS and PILLOW_ROUNDS:  # so it may be one level above, but not below
+        assert errors.max() <= 1 and (found > expected).mean() < 0.05
+    elif name in ("autocontrast", *BLENDS):
         assert errors.max() <= 1 and errors.mean() < 0.05
     else:
         assert_array_equal(found, expected)
