@@ -22,6 +22,7 @@ def plot_pooled_reliability(curves: Mapping[str, np.ndarray], ax: Axes, title: s
     ax.set(title=title, xlabel="confidence", ylabel="accuracy", xlim=(0, 1.02), ylim=(0, 1.02))
     ax.label_outer()
     ax.set_xlabel("confidence")
+    ax.tick_params(labelbottom=True)  # the panel below may be missing
 
 
 def draw_diagonal(ax: Axes) -> None:
